@@ -1,0 +1,1 @@
+"""Measurements of privjax through its public interface, beside its peers."""

@@ -1,0 +1,116 @@
+"""The attackers, and the held-out rows that they are scored on."""
+
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from scipy.special import softmax
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
+
+from privjax.data.splits import folds, split
+from privjax.data.targets import Target
+from privjax.features.scaling import Scaler
+from privjax.probes import Probe
+
+_ENOUGH_TEST_ROWS = 6000
+_MAX_FOLD_ROWS = 20_000
+_MAX_TRAIN_ROWS = 100_000
+UNSEEN = " on unseen rows"
+
+
+class Trial(NamedTuple):
+    """Rows to learn from, those among them that the encoder never saw, and rows to score on."""
+
+    train: np.ndarray
+    unseen: np.ndarray
+    test: np.ndarray
+
+
+class Guesses(NamedTuple):
+    """One attacker's answers on the test rows.
+
+    Attributes:
+      likeliest: the most probable class, which is best for plain accuracy.
+      evidence: log probabilities with the class prior divided out, best for balanced accuracy.
+    """
+
+    likeliest: np.ndarray
+    evidence: np.ndarray
+
+
+def plan_trials(seed: int, groups: np.ndarray, seen: np.ndarray) -> list[Trial]:
+    """Cross-validate over the rows that the encoder never saw, until enough rows are scored."""
+    rng, rows = np.random.default_rng(seed), np.arange(len(groups))
+    fresh = rows[~np.isin(groups, groups[seen])]
+    trials: list[Trial] = []
+    for test in folds(rng, fresh, groups, min(len(fresh) / 2, len(rows) / 5, _MAX_FOLD_ROWS)):
+        if sum(len(trial.test) for trial in trials) < _ENOUGH_TEST_ROWS:
+            train, unseen = (rng.permutation(np.setdiff1d(pool, test)) for pool in (rows, fresh))
+            trials.append(Trial(train[:_MAX_TRAIN_ROWS], unseen[:_MAX_TRAIN_ROWS], test))
+    return trials
+
+
+class Panel:
+    """Trains attackers on one standardised encoding."""
+
+    def __init__(self, z: np.ndarray, groups: np.ndarray, trials: list[Trial], seed: int) -> None:
+        self.z, self.groups, self.trials, self.seed = (
+            Scaler.standard(z).apply(z),
+            groups,
+            trials,
+            seed,
+        )
+        self._on_device = jax.device_put(self.z)
+
+    def attack(self, target: Target, attackers: Iterable[str]) -> dict[str, Guesses]:
+        """Each attacker's guesses on the test rows that have a value, in the order of the trials.
+
+        An attacker whose name ends in `UNSEEN` learns only from rows that the encoder never saw:
+        an encoder can hide an attribute on its own training rows and nowhere else.
+        """
+        guesses = {}
+        for name in attackers:
+            parts = [self._guess(name, target, trial) for trial in self.trials]
+            guesses[name] = Guesses(*map(np.concatenate, zip(*parts, strict=True)))
+        return guesses
+
+    def _guess(self, name: str, target: Target, trial: Trial) -> Guesses:
+        train = target.known(trial.unseen if name.endswith(UNSEEN) else trial.train)
+        test, prior = target.known(trial.test), target.prior(train)
+        probability = np.tile(np.isfinite(prior), (len(test), 1)).astype(float)
+        if len(test) and np.isfinite(prior).sum() > 1:
+            probability = self._probabilities(name.removesuffix(UNSEEN), target, train, test)
+        return Guesses(probability.argmax(axis=1), np.log(probability + 1e-6) - np.log(prior))
+
+    def _probabilities(
+        self, name: str, target: Target, train: np.ndarray, test: np.ndarray
+    ) -> np.ndarray:
+        train_part, check = split(
+            np.random.default_rng(self.seed), train, self.groups, len(train) / 8
+        )
+        if name == "MLP":
+            probe, key = Probe(), jax.random.key(np.uint32(self.seed))
+            params = probe.fit(key, self._on_device, target, train_part, check)
+            return softmax(np.asarray(probe.logits(params, self._on_device))[test], axis=1)
+        model = _ESTIMATORS[name](len(train), self.seed)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            warnings.filterwarnings("ignore", "The number of unique classes")
+            model.fit(self.z[train], target.codes[train])
+        probability = np.zeros((len(test), target.size))
+        probability[:, model.classes_] = model.predict_proba(self.z[test])
+        return probability
+
+
+_ESTIMATORS: dict[str, Callable[[int, int], Any]] = {
+    "linear": lambda rows, seed: LogisticRegression(max_iter=200),
+    "trees": lambda rows, seed: HistGradientBoostingClassifier(
+        max_iter=50, max_bins=63, early_stopping=False, l2_regularization=10, random_state=seed
+    ),
+    "neighbours": lambda rows, seed: KNeighborsClassifier(min(50, max(1, rows // 20))),
+}

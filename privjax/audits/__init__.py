@@ -1,0 +1,1 @@
+"""Judging an encoding with attackers that are trained afresh."""

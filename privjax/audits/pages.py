@@ -1,0 +1,81 @@
+"""The HTML report: one file, with no script and nothing to fetch."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jinja2
+
+
+class Dot(NamedTuple):
+    """A point of the privacy-utility plane."""
+
+    name: str
+    excess: float
+    accuracy: float
+    chosen: bool = False
+
+
+class Axis(NamedTuple):
+    """A linear scale from round ticks to the pixels between `start` and `stop`."""
+
+    ticks: list[float]
+    start: float
+    stop: float
+
+    @classmethod
+    def around(cls, values: Sequence[float], start: float, stop: float) -> "Axis":
+        low, high = min(values) - 0.004, max(values) + 0.004
+        step = next(s for s in (0.01, 0.02, 0.05, 0.1, 0.2, 0.5) if high - low <= 7 * s)
+        steps = range(math.floor(low / step), math.ceil(high / step) + 1)
+        return cls([index * step for index in steps], start, stop)
+
+    def at(self, value: float) -> float:
+        share = (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0])
+        return round(self.start + share * (self.stop - self.start), 1)
+
+
+def render_audit(report: Any, sweep: Sequence[Dot] = ()) -> str:
+    """The page for a `Report`, with a sweep's points on its curve if there are any."""
+    dots = list(sweep) or _landmarks(report)
+    curve = dots and {
+        "dots": dots,
+        "frontier": frontier(dots),
+        "x": Axis.around([0, *(dot.excess for dot in dots)], 60, 690),
+        "y": Axis.around([dot.accuracy for dot in dots], 280, 16),
+    }
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("privjax.audits", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters["score"] = lambda value: "–" if value is None else f"{value:.3f}"
+    templates.filters["percent"] = lambda value: f"{100 * value:.1f}%"
+    return templates.get_template("report.html").render(report=report, curve=curve, swept=sweep)
+
+
+def frontier(dots: Sequence[Dot]) -> list[Dot]:
+    """The dots that no other beats on both leakage and accuracy, from the least leaky up."""
+    best: list[Dot] = []
+    for dot in sorted(dots, key=lambda dot: (dot.excess, -dot.accuracy)):
+        if not best or dot.accuracy > best[-1].accuracy:
+            best.append(dot)
+    return best
+
+
+def _landmarks(report: Any) -> list[Dot]:
+    """The encoding, between releasing nothing and releasing the raw features."""
+    leaks = [leak for leak in report.private.values() if leak.rows]
+    if not (report.task and leaks):
+        return []
+    dots = [
+        Dot("release nothing", max(a.chance - a.floor for a in leaks), report.task.majority),
+        Dot("this encoding", report.excess, report.task.accuracy, chosen=True),
+    ]
+    if report.raw_task:
+        dots.append(
+            Dot("raw features", max(a.raw - a.floor for a in leaks), report.raw_task.accuracy)
+        )
+    return dots

@@ -1,0 +1,1 @@
+"""From what users have to the scaled matrix that encoders take."""

@@ -1,0 +1,255 @@
+"""The one training step. Every method is this game with different players.
+
+An encoder releases z. A head predicts the task label from z, and one adversary per private
+attribute predicts that attribute. Each of those minimises its own cross-entropy, while the
+encoder minimises
+
+    w_task * L_task - sum_m w_m * L_m + its own penalties.
+
+The papers write this as one signed objective, which taken literally would train the adversaries
+to be bad. Here it is a minimax game.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import chex
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+
+from privjax.layers.networks import Classifier, Mlp
+
+Params = Any
+Pullback = Callable[[jax.Array], Params]
+
+
+class Batch(NamedTuple):
+    """Rows of data. Labels and attributes are class indices, with -1 where one is missing."""
+
+    x: Any
+    label: Any = None
+    private: tuple[Any, ...] = ()
+
+
+class Weights(NamedTuple):
+    """The encoder's loss weights. They are arrays, so changing them compiles nothing."""
+
+    task: jax.Array
+    private: jax.Array
+
+
+class Losses(NamedTuple):
+    """Diagnostics of one step. The adversaries' losses are no evidence of privacy."""
+
+    task: jax.Array
+    private: jax.Array
+    penalty: jax.Array
+
+
+class Player(NamedTuple):
+    """One network's parameters, their running average, and its optimiser's state."""
+
+    params: Params
+    average: Params
+    optimizer: optax.OptState
+
+
+class State(NamedTuple):
+    step: jax.Array
+    key: jax.Array
+    encoder: Player
+    head: Player
+    adversaries: Player
+
+
+@dataclasses.dataclass(frozen=True)
+class Adam:
+    """AdamW that also averages its iterates. Players circle an equilibrium; their average settles.
+
+    Attributes:
+      window: about how many of the latest steps the average covers.
+    """
+
+    learning_rate: float = 2e-3
+    momentum: float = 0.9
+    weight_decay: float = 1e-2
+    window: int = 100
+
+    def init(self, params: Params) -> Player:
+        return Player(params, jax.tree.map(jnp.copy, params), self._optax().init(params))
+
+    def update(self, player: Player, gradient: Params) -> Player:
+        updates, optimizer = self._optax().update(gradient, player.optimizer, player.params)
+        params = optax.apply_updates(player.params, updates)
+        # Early on the window is a quarter of the steps taken, so the start is soon forgotten.
+        count = optax.tree.get(optimizer, "count")
+        rate = jnp.maximum(1 / self.window, 4 / (count + 3))
+        return Player(params, optax.incremental_update(params, player.average, rate), optimizer)
+
+    def _optax(self) -> optax.GradientTransformation:
+        return optax.adamw(self.learning_rate, self.momentum, weight_decay=self.weight_decay)
+
+
+@dataclasses.dataclass(frozen=True)
+class Players:
+    """Who plays, and by what rules. Nothing here depends on the data.
+
+    Attributes:
+      encoder: maps a batch of rows to z. It may draw from the "noise" stream, and whatever it
+        sows into the "penalties" collection is added to its loss.
+      head: the task head, without its last linear layer.
+      adversary: each attribute's adversary, without its last linear layer.
+      adversary_steps: adversary updates per encoder update. With 0 there are no adversaries.
+      balanced: adversaries weigh all classes equally, so that rare ones are hidden too.
+      given_label: adversaries also see the task label, so the encoder is not charged for what
+        the label itself reveals.
+      chained: each adversary also sees the attributes before its own. By the chain rule their
+        losses then add up to that of one adversary for all combinations of the attributes.
+      warmup: steps over which the adversaries' weights rise from zero.
+    """
+
+    encoder: nn.Module
+    head: nn.Module = dataclasses.field(default_factory=Mlp)
+    adversary: nn.Module = dataclasses.field(default_factory=Mlp)
+    optimizer: Adam = dataclasses.field(default_factory=Adam)
+    adversary_optimizer: Adam = dataclasses.field(default_factory=Adam)
+    adversary_steps: int = 1
+    balanced: bool = False
+    given_label: bool = False
+    chained: bool = False
+    warmup: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Game:
+    """A pure `init` and `step` pair. Both can go under `jit`, `scan` and `vmap`.
+
+    Attributes:
+      classes: how many values the task label has; 0 if there is none.
+      attributes: how many values each private attribute has.
+
+    >>> game = Game(Players(encoder=nn.Dense(4)), classes=2, attributes=(3,))
+    >>> batch = Batch(jnp.eye(3), jnp.array([0, 1, 0]), (jnp.array([2, -1, 0]),))
+    >>> state = game.init(jax.random.key(0), batch)
+    >>> state, losses = game.step(state, batch, Weights(jnp.array(0.8), jnp.array([0.2])))
+    >>> int(state.step), losses.private.shape
+    (1, (1,))
+    """
+
+    players: Players
+    classes: int = 0
+    attributes: tuple[int, ...] = ()
+
+    @property
+    def head(self) -> Classifier:
+        return Classifier(self.players.head, max(self.classes, 1))
+
+    @property
+    def adversaries(self) -> tuple[Classifier, ...]:
+        sizes = self.attributes if self.players.adversary_steps else ()
+        return tuple(Classifier(self.players.adversary, size) for size in sizes)
+
+    def init(self, key: jax.Array, batch: Batch) -> State:
+        key, first, *keys = jax.random.split(key, 3 + len(self.adversaries))
+        z, encoder = self.players.encoder.init_with_output(
+            {"params": first, **_streams(first)}, batch.x
+        )
+        views = self._views(z, batch)
+        adversaries = [a.init(keys[m], views[m]) for m, a in enumerate(self.adversaries)]
+        return State(
+            step=jnp.zeros((), jnp.int32),
+            key=key,
+            encoder=self.players.optimizer.init({"params": encoder.get("params", {})}),
+            head=self.players.optimizer.init(self.head.init(keys[-1], z)),
+            adversaries=self.players.adversary_optimizer.init(adversaries),
+        )
+
+    def step(self, state: State, batch: Batch, weights: Weights) -> tuple[State, Losses]:
+        z, penalty, pullback = self.encode(state, batch.x)
+        head, z_gradient, task = self.serve(state.head, z, batch.label)
+        state, private = self.absorb(state, batch, weights, z, z_gradient, pullback)
+        return state._replace(head=head), Losses(task, private, penalty)
+
+    def encode(self, state: State, x: Any) -> tuple[jax.Array, jax.Array, Pullback]:
+        """Return z, the encoder's penalty, and a map from a gradient at z to the encoder's own."""
+        streams = _streams(jax.random.fold_in(state.key, state.step))
+
+        def forward(params: Params) -> tuple[jax.Array, jax.Array]:
+            z, sown = self.players.encoder.apply(params, x, rngs=streams, mutable="penalties")
+            return z, sum(jax.tree.leaves(sown), jnp.zeros(()))
+
+        (z, penalty), vjp = jax.vjp(forward, state.encoder.params)
+        chex.assert_rank(z, 2)
+        return z, penalty, lambda z_gradient: vjp((z_gradient, jnp.ones(())))[0]
+
+    def serve(
+        self, head: Player, z: jax.Array, label: jax.Array | None
+    ) -> tuple[Player, jax.Array, jax.Array]:
+        """From z and the label alone: the updated head, the gradient at z, and the loss."""
+        if label is None:
+            return head, jnp.zeros_like(z), jnp.zeros(())
+
+        def loss(params: Params, z: jax.Array) -> jax.Array:
+            return cross_entropy(self.head.apply(params, z), label)
+
+        value, (gradient, z_gradient) = jax.value_and_grad(loss, (0, 1))(head.params, z)
+        return self.players.optimizer.update(head, gradient), z_gradient, value
+
+    def absorb(
+        self,
+        state: State,
+        batch: Batch,
+        weights: Weights,
+        z: jax.Array,
+        z_gradient: jax.Array,
+        pullback: Pullback,
+    ) -> tuple[State, jax.Array]:
+        """Update the adversaries, then the encoder against them; also return their losses."""
+        adversaries, z_gradient = state.adversaries, weights.task * z_gradient
+        losses = jnp.zeros(0)
+        for _ in range(self.players.adversary_steps):
+            gradient = jax.grad(lambda p: self._attack(p, z, batch).sum())(adversaries.params)
+            adversaries = self.players.adversary_optimizer.update(adversaries, gradient)
+        if self.adversaries:
+            losses, vjp = jax.vjp(lambda z: self._attack(adversaries.params, z, batch), z)
+            ramp = jnp.minimum(1, (state.step + 1) / (self.players.warmup + 1))
+            z_gradient -= vjp(ramp * weights.private)[0]
+        encoder = self.players.optimizer.update(state.encoder, pullback(z_gradient))
+        return state._replace(step=state.step + 1, encoder=encoder, adversaries=adversaries), losses
+
+    def _attack(self, params: Params, z: jax.Array, batch: Batch) -> jax.Array:
+        """Each adversary's loss."""
+        views, balanced = self._views(z, batch), self.players.balanced
+        return jnp.array(
+            [
+                cross_entropy(adversary.apply(params[m], views[m]), batch.private[m], balanced)
+                for m, adversary in enumerate(self.adversaries)
+            ]
+        )
+
+    def _views(self, z: jax.Array, batch: Batch) -> list[jax.Array]:
+        """What each adversary sees."""
+        seen, views = [z], []
+        if self.players.given_label and batch.label is not None:
+            seen.append(jax.nn.one_hot(batch.label, self.classes))
+        for values, size in zip(batch.private, self.attributes, strict=True):
+            views.append(jnp.concatenate(seen, axis=1))
+            if self.players.chained:
+                seen.append(jax.nn.one_hot(values, size))
+        return views
+
+
+def cross_entropy(logits: Any, target: jax.Array, balanced: bool = False) -> jax.Array:
+    """Mean cross-entropy over the rows whose target is not -1; zero if there are none."""
+    weights = jax.nn.one_hot(target, logits.shape[1])
+    if balanced:
+        weights /= jnp.maximum(weights.sum(axis=0, keepdims=True), 1)
+    return -(weights * jax.nn.log_softmax(logits)).sum() / jnp.maximum(weights.sum(), 1)
+
+
+def _streams(key: jax.Array) -> dict[str, jax.Array]:
+    noise, dropout = jax.random.split(key)
+    return {"noise": noise, "dropout": dropout}

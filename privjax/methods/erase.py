@@ -1,0 +1,150 @@
+"""The default method: keep the task, and as much else as can be kept without the attributes."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from privjax.game import Adam, Players
+from privjax.layers.encoders import Summary, Transport
+from privjax.layers.networks import Mlp
+from privjax.methods.method import Constants, Fitted, Job, Method, recipe
+from privjax.methods.validation import Validation
+from privjax.probes import Probe
+
+_SCOUT = Probe((256,), jitter=0.4, weight_decay=0.1)
+_ALLOWANCE = 0.01
+_NOISE = 0.35  # At strength 1, against coordinates of unit mean square.
+_GROWTH = 1.2  # Of the strength, after each round that fails.
+_MAX_ROUNDS = 16
+_STEPS_PER_ROUND = 300
+_ROWS_WANTED = (4000, 20_000)  # As many labelled rows as there are rows, within these bounds.
+_WHITENING = 0.7  # 0 leaves the components' variances as they are, and 1 makes them equal.
+_MARGIN_WEIGHT = 0.3
+
+
+@recipe
+def erase(*, allowance: float = _ALLOWANCE, width: int = 32) -> Method:
+    """Release a predicted label, and the rest of the row made independent of the attributes.
+
+    1. Scouts, small classifiers, learn to predict the label and each attribute from x.
+    2. What their predictions explain is subtracted from x. The `width` leading principal
+       components of the remainder are the rest.
+    3. In the game, the encoder moves the rest as little as it can, under noise, until adversaries
+       that also see the predicted label learn nothing more from it.
+    4. Fresh attackers are scored on held-out rows. While one gains more than `allowance` over
+       the label floor, the noise and the adversaries' weight rise and the game goes on.
+
+    The game cannot touch the predicted label, so hiding costs the task nothing. Only when that
+    label itself reveals more than is allowed is it sampled, at the lowest temperature that will do.
+    """
+    players = Players(
+        Transport(),
+        adversary=Mlp((128, 128)),
+        # Momentum widens the circles that the players run in. Strong decay keeps the adversaries
+        # from memorising rows, which the encoder would answer by throwing information away.
+        optimizer=Adam(3e-3, momentum=0.0, window=300),
+        adversary_optimizer=Adam(3e-3, momentum=0.0, weight_decay=0.7),
+        balanced=True,
+        chained=True,
+        warmup=400,
+    )
+    plan = functools.partial(_plan, allowance=allowance, width=width)
+    return Method(players, gamma=4.0, task_weight=0.0, batch_size=512, front=_front, plan=plan)
+
+
+def _front(constants: Constants, x: jax.Array, key: jax.Array) -> Summary:
+    label, suspicion, values = _scout(constants, x, key)
+    rest = values @ constants["basis"] - jnp.hstack([label, suspicion]) @ constants["explained"]
+    return Summary(label, suspicion, rest, jnp.full((len(x), 1), constants["noise"]))
+
+
+@jax.jit
+def _scout(constants: Constants, x: jax.Array, key: jax.Array) -> tuple[jax.Array, ...]:
+    """The predicted label, the attributes' probabilities, and x beside the label's log odds."""
+    scouts = constants["private"].values()
+    suspicion = jnp.hstack([jax.nn.softmax(_SCOUT.logits(params, x)) for params in scouts])
+    if "label" not in constants:
+        return x[:, :0], suspicion, x
+    logits = _SCOUT.logits(constants["label"], x)
+    choice = jnp.argmax(logits + constants["temperature"] * jax.random.gumbel(key, logits.shape), 1)
+    label = jax.nn.one_hot(choice, logits.shape[1])
+    others = jax.nn.logsumexp(logits, axis=1, where=label == 0, keepdims=True)
+    margin = (logits * label).sum(axis=1, keepdims=True) - others
+    return label, suspicion, jnp.hstack([x, _MARGIN_WEIGHT * margin])
+
+
+def _plan(job: Job, allowance: float, width: int) -> Fitted:
+    held = Validation.of(job.targets, allowance, job.seed)
+    constants = _fit_scouts(job, held)
+    constants |= _fit_basis(job, constants, held.train, width)
+    noise, job = _NOISE * _caution(job), _fill_gaps(job, constants, held.train)
+
+    strength, state = (_ALLOWANCE / max(allowance, _ALLOWANCE)) ** 0.5, None
+    steps = job.steps or job.method.steps
+    for _ in range(_MAX_ROUNDS):
+        constants["noise"] = np.float32(noise * strength)
+        trainer = job.trainer(constants, held.train)
+        # Beyond a point, more weight only unsettles the game.
+        weights = job.weights._replace(private=job.weights.private * min(strength**2, 2))
+        state = trainer.run(state or trainer.init(job.key), weights, steps, job.on_steps)
+        if held.passes(np.asarray(trainer.encode(state)), np.asarray(trainer.data.x.label)):
+            break
+        strength, steps = _GROWTH * strength, 0 if job.steps else _STEPS_PER_ROUND
+    assert state is not None
+    return Fitted.of(constants, state)
+
+
+def _fit_scouts(job: Job, held: Validation) -> Constants:
+    x, label = jax.device_put(job.x), job.targets.label
+    scouts = {
+        f"{index:04}": _SCOUT.fit(job.key, x, target, held.train, held.test)
+        for index, target in enumerate(job.targets.private.values())
+    }
+    if label is None:
+        return {"private": scouts}
+    scout = _SCOUT.fit(job.key, x, label, held.train, held.test)
+    temperature = held.temperature(np.asarray(_SCOUT.logits(scout, x)))
+    return {"private": scouts, "label": scout, "temperature": np.float32(temperature)}
+
+
+def _fit_basis(job: Job, constants: Constants, rows: np.ndarray, width: int) -> Constants:
+    """The leading components of what the scouts' predictions leave unexplained.
+
+    They are partly whitened: the noise then spares the strong ones without drowning the weak.
+    """
+    label, suspicion, values = (np.asarray(a)[rows] for a in _scout(constants, job.x, job.key))
+    known = np.hstack([label, suspicion]).astype(float)
+    slopes = np.linalg.lstsq(known, values, rcond=1e-3)[0]
+    residual = values - known @ slopes
+    variance, axes = np.linalg.eigh(residual.T @ residual / len(rows))
+    width = int(np.clip((variance > 1e-6 * variance[-1]).sum(), 1, width))
+    variance, axes = np.maximum(variance[::-1][:width], 1e-6), axes[:, ::-1][:, :width]
+    gain = variance ** (-_WHITENING / 2)
+    basis = axes * gain / np.sqrt(np.mean(variance * gain**2))
+    return {"basis": basis.astype(np.float32), "explained": (slopes @ basis).astype(np.float32)}
+
+
+def _caution(job: Job) -> float:
+    """How much more noise to start with when few rows have an attribute's value.
+
+    Then neither the game nor the held-out check sees what an attacker with more labels would.
+    """
+    labelled = min((target.codes >= 0).sum() for target in job.targets.private.values())
+    return max(np.clip(len(job.x), *_ROWS_WANTED) / max(labelled, 1), 1) ** (2 / 3)
+
+
+def _fill_gaps(job: Job, constants: Constants, rows: np.ndarray) -> Job:
+    """Let the scouts guess the missing attribute values, for the game only.
+
+    Otherwise the encoder learns to fool the adversaries on the labelled rows and on no others.
+    """
+    private = dict(job.targets.private)
+    for (name, target), scout in zip(private.items(), constants["private"].values(), strict=True):
+        if (missing := target.codes < 0).any():
+            evidence = np.asarray(_SCOUT.logits(scout, job.x)) - np.log(target.prior(rows))
+            codes = np.where(missing, evidence.argmax(axis=1), target.codes).astype(np.int32)
+            private[name] = dataclasses.replace(target, codes=codes)
+    return dataclasses.replace(job, targets=dataclasses.replace(job.targets, private=private))

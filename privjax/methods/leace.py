@@ -1,0 +1,50 @@
+"""LEACE (Belrose et al. 2023), the closed-form linear baseline."""
+
+import jax
+import numpy as np
+
+from privjax.data.targets import Target
+from privjax.game import Players
+from privjax.layers.networks import Mlp
+from privjax.methods.method import Constants, Fitted, Job, Method, play, recipe
+
+_RANK_TOLERANCE = 1e-8
+
+
+@recipe
+def leace() -> Method:
+    """The least change to x after which no linear function of it tells an attribute.
+
+    With W the whitening of x and P the projection off the span of `W cov(x, attributes)`,
+    `z = W^+ P W (x - mean) + mean`. Non-linear attackers are hardly slowed.
+
+    The map is applied as two products, through coordinates that leave the erased directions out.
+    As one matrix it would write them into constant and duplicate columns as rounding error,
+    where an attacker who standardises reads them back.
+    """
+    players = Players(Mlp(), adversary_steps=0)
+    return Method(players, task_weight=0.0, steps=1000, front=_front, plan=_plan, keeps_space=True)
+
+
+def _front(constants: Constants, x: jax.Array, key: jax.Array) -> jax.Array:
+    return (x @ constants["reduce"]) @ constants["restore"]
+
+
+def _plan(job: Job) -> Fitted:
+    x = job.x - job.x.mean(axis=0, dtype=float)
+    variance, axes = np.linalg.eigh(x.T @ x / len(x))
+    varies = variance > _RANK_TOLERANCE * variance[-1]
+    scale, axes = np.sqrt(variance[varies]), axes[:, varies]
+
+    classes = np.hstack([_centred_one_hot(target) for target in job.targets.private.values()])
+    directions, strength, _ = np.linalg.svd((axes / scale).T @ (x.T @ classes) / len(x))
+    kept = directions[:, (strength > 1e-6).sum() :]
+    constants = {"reduce": (axes / scale) @ kept, "restore": kept.T @ (axes * scale).T}
+    return play(job, {name: matrix.astype(np.float32) for name, matrix in constants.items()})
+
+
+def _centred_one_hot(target: Target) -> np.ndarray:
+    """Rows with no value are zero, so they add nothing to a covariance."""
+    known = target.codes[:, None] >= 0
+    one_hot = target.codes[:, None] == np.arange(target.size)
+    return known * (one_hot - one_hot.sum(axis=0) / max(known.sum(), 1))

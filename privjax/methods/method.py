@@ -1,0 +1,166 @@
+"""What a method consists of, and how a recipe makes one."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, ParamSpec
+
+import jax
+import numpy as np
+
+from privjax.data.targets import Targets
+from privjax.game import Batch, Game, Params, Players, State, Weights
+from privjax.settings import checked
+from privjax.training import Trainer
+
+Gamma = float | Mapping[str, float]
+Constants = dict[str, Any]
+Front = Callable[[Constants, jax.Array, jax.Array], Any]
+_P = ParamSpec("_P")
+
+RECIPES: dict[str, Callable[..., "Method"]] = {}
+
+
+class Fitted(NamedTuple):
+    """Every array that training produces."""
+
+    constants: Constants
+    encoder: Params
+    head: Params
+
+    @classmethod
+    def of(cls, constants: Constants, state: State) -> "Fitted":
+        return cls(*jax.device_get((constants, state.encoder.average, state.head.average)))
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """One call of `fit`, as a method sees it.
+
+    Attributes:
+      x: the scaled features.
+      steps: the exact number of steps to take, or None to leave that to the method.
+      on_steps: to be called with the number of steps just taken.
+    """
+
+    method: "Method"
+    x: np.ndarray
+    targets: Targets
+    seed: int
+    steps: int | None
+    batch_size: int
+    on_steps: Callable[[int], object]
+
+    @property
+    def key(self) -> jax.Array:
+        return jax.random.key(np.uint32(self.seed))
+
+    @property
+    def weights(self) -> Weights:
+        return self.method.weights(list(self.targets.private))
+
+    def trainer(self, constants: Constants, rows: np.ndarray) -> Trainer:
+        """A trainer on `rows`. The method's front runs here, once, and not in every step."""
+        label, private = self.targets.label, self.targets.private.values()
+        x = jax.jit(self.method.front)(constants, self.x, jax.random.fold_in(self.key, 1))
+        data = Batch(x, label and label.codes, tuple(target.codes for target in private))
+        game = self.method.game(label.size if label else 0, [target.size for target in private])
+        return Trainer(game, data, rows, self.batch_size)
+
+
+def play(job: Job, constants: Constants | None = None) -> Fitted:
+    """The plain plan: a fixed number of steps on all rows."""
+    trainer = job.trainer(constants or {}, np.arange(len(job.x)))
+    steps = job.steps or job.method.steps
+    state = trainer.run(trainer.init(job.key), job.weights, steps, job.on_steps)
+    return Fitted.of(constants or {}, state)
+
+
+def _unchanged(constants: Constants, x: jax.Array, key: jax.Array) -> jax.Array:
+    return x
+
+
+@dataclasses.dataclass(frozen=True)
+class Method:
+    """Players, loss weights and a plan. Only `players` is needed to build one by hand.
+
+    Attributes:
+      gamma: the adversaries' weight, as one number for each of them or by attribute name.
+      task_weight: the task's weight. None is Biswas et al.'s `1 - sum(gamma)`.
+      steps: how long `play` trains unless `fit` is told otherwise.
+      front: a frozen stage before the encoder, `(constants, x, key) -> the encoder's input`.
+      plan: fits the front's constants and runs the game.
+      keeps_space: z lives in the space of x, and is released in the units of x.
+      name: the recipe that made this method, if one did.
+      settings: that recipe's arguments.
+    """
+
+    players: Players
+    gamma: Gamma = 0.0
+    task_weight: float | None = 1.0
+    steps: int = 2000
+    batch_size: int = 256
+    front: Front = _unchanged
+    plan: Callable[[Job], Fitted] = play
+    keeps_space: bool = False
+    name: str | None = dataclasses.field(default=None, init=False)
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        # What is wrong whatever the data is refused at once.
+        self.weights(list(self.gamma) if isinstance(self.gamma, Mapping) else [""])
+
+    def game(self, classes: int, attributes: Sequence[int] = ()) -> Game:
+        """The pure `init` and `step` pair, for a label and attributes with so many classes."""
+        return Game(self.players, classes, tuple(attributes))
+
+    def weights(self, names: Sequence[str]) -> Weights:
+        """The loss weights for the attributes `names`, in that order."""
+        gamma = self.gamma if isinstance(self.gamma, Mapping) else dict.fromkeys(names, self.gamma)
+        if set(gamma) != set(names):
+            raise ValueError(
+                f"gamma names {sorted(gamma)}, but the private attributes are {sorted(names)}"
+            )
+        total = round(sum(gamma.values()), 9)
+        if self.task_weight is None and total >= 1:
+            raise ValueError(
+                f"the gammas sum to {total:g}, which leaves the task no weight; stay below 1"
+            )
+        task = 1 - total if self.task_weight is None else self.task_weight
+        private = np.array([gamma[name] for name in names], np.float32)
+        return jax.device_put(Weights(np.float32(task), private))  # type: ignore[arg-type]
+
+
+def recipe(make: Callable[_P, Method]) -> Callable[_P, Method]:
+    """Check a recipe's settings, and record them so that a saved model can be rebuilt."""
+    signature = inspect.signature(make)
+
+    @functools.wraps(make)
+    def checked_make(*args: _P.args, **kwargs: _P.kwargs) -> Method:
+        given = signature.bind(*args, **kwargs)
+        given.apply_defaults()
+        for name, value in given.arguments.items():
+            if not (value is None and signature.parameters[name].default is None):
+                given.arguments[name] = checked(name, value)
+        method = make(*given.args, **given.kwargs)
+        # Not constructor fields: a copy changed by `dataclasses.replace` is not this recipe.
+        object.__setattr__(method, "name", make.__name__)
+        object.__setattr__(method, "settings", dict(given.arguments))
+        return method
+
+    RECIPES[make.__name__] = checked_make
+    return checked_make
+
+
+def from_recipe(name: str, settings: Mapping[str, Any]) -> Method:
+    """The method that recipe `name` makes; a setting that it does not take is an error."""
+    if name not in RECIPES:
+        raise ValueError(f"there is no method {name!r}; choose from {', '.join(sorted(RECIPES))}")
+    takes = inspect.signature(RECIPES[name]).parameters
+    if foreign := [setting for setting in settings if setting not in takes]:
+        raise ValueError(
+            f"{foreign[0]} does not apply to the method {name}, which takes "
+            f"{', '.join(takes) or 'no settings'}"
+        )
+    return RECIPES[name](**settings)

@@ -1,0 +1,1 @@
+"""A fitted encoder: releasing rows, and keeping it on disk."""

@@ -1,0 +1,155 @@
+import gzip
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import privjax
+from privjax.cli.main import main
+
+FIT = "fit --label=y --private=sex --group=person --method=mt --width=4 --steps=50"
+
+
+def run(command):
+    main(command.split())
+
+
+@pytest.fixture(autouse=True)
+def table(toy, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table = pd.DataFrame(toy.x[:, :3].astype(float).round(3), columns=["a", "b", "c"]).assign(
+        country=np.array(["NA", "DK", "a, b"])[toy.region],
+        y=np.array(["x", "y", "z"])[toy.y],
+        sex=np.array(["f", "m"])[toy.sex],
+        person=np.arange(3000) // 2,
+    )
+    table.to_csv("table.csv", index=False)
+    return table
+
+
+def test_fit_transform_audit(table, tmp_path, capsys):
+    run(f"{FIT} --data=table.csv --out=model")
+    assert "Task accuracy" in capsys.readouterr().out
+    model = privjax.load("model")
+    assert [column.name for column in model.columns] == ["a", "b", "c", "country"]
+
+    table[["country", "c", "b", "a"]].to_csv("new.csv", index=False)
+    for name, read in {
+        "z.npy": np.load,
+        "z.csv": pd.read_csv,
+        "z.parquet": pd.read_parquet,
+    }.items():
+        run(f"transform --model=model --data=new.csv --out={name}")
+        np.testing.assert_allclose(read(name), model.transform(table), atol=1e-6)
+
+    run("audit --data=table.csv --encoding=z.npy --label=y --private=sex --group=person --out=r")
+    assert json.loads((tmp_path / "r/report.json").read_bytes())["private"]["sex"]["rows"] == 3000
+
+
+def save_gzipped(table, path):
+    path.write_bytes(gzip.compress(table.to_csv(index=False).encode()))
+
+
+@pytest.mark.parametrize(
+    "name,save,flags",
+    [
+        ("t.parquet", lambda t, p: t.to_parquet(p), ""),
+        ("t.csv.gz", save_gzipped, ""),
+        ("t[1].csv", lambda t, p: t.to_csv(p, index=False, sep="\t", lineterminator="\r\n"), ""),
+        ("t.csv", lambda t, p: t.to_csv(p, index=False, encoding="utf-8-sig"), ""),
+        ("t.csv", lambda t, p: t.to_csv(p, index=False, sep=";", decimal=","), "--decimal=,"),
+        ("t.csv", lambda t, p: t.rename_axis("id").to_csv(p), "--drop=id"),
+        ("t.npz", lambda t, p: np.savez(p, **{k: np.array(v.tolist()) for k, v in t.items()}), ""),
+    ],
+)
+def test_every_form_of_a_table_gives_the_same_model(table, tmp_path, name, save, flags):
+    save(table, tmp_path / name)
+    run(f"{FIT} --noaudit --data=table.csv --out=clean")
+    run(f"{FIT} --noaudit --data={name} --out=other {flags}")
+    clean, other = (privjax.load(folder).transform(table) for folder in ("clean", "other"))
+    np.testing.assert_array_equal(other, clean)
+
+
+def test_an_archives_features_are_its_matrices(toy, tmp_path):
+    np.savez("t.npz", embedding=toy.x, y=toy.y, sex=toy.sex, region=toy.region)
+    (tmp_path / "flags").write_text("--data=t.npz\n--label=y\n--private=sex\n--gamma=sex=0.3\n")
+    run("fit --flagfile=flags --method=mt --steps=50 --noaudit --out=model")
+    model = privjax.load("model")
+    assert [(column.name, column.width) for column in model.columns] == [("embedding", 12)]
+    assert model.method.settings["gamma"] == {"sex": 0.3}
+
+
+def test_sweep_writes_every_point_and_one_choice(tmp_path):
+    run(f"{FIT.replace('fit', 'sweep')} --data=table.csv --gamma=0,0.9 --out=sweep")
+    points = pd.read_csv("sweep/sweep.csv")
+    assert points.gamma.tolist() == [0, 0.9]
+    assert points.chosen.tolist() == (points.excess == points.excess.min()).tolist()
+    assert "gamma=0.9" in (tmp_path / "sweep/report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    "flags,edit,message",
+    [
+        ("--private=sx", None, "no column 'sx'; it has 'sex'"),
+        ("--data=gone.csv", None, "there is no file gone.csv"),
+        ("--tau=0.4", None, "tau does not apply to the method mt"),
+        ("--gamma=1", None, "the gammas sum to 1"),
+        ("--gamma=a", None, "--gamma takes numbers"),
+        ("--gamma=0.1,0.2", None, "fit takes one value"),
+        ("--method=best", None, "there is no method 'best'"),
+        ("--port=1", None, "Unknown command line flag 'port'"),
+        ("--features=a,sex", None, "'sex' is given two roles"),
+        ("--learning_rate=1e30", None, "diverged"),
+        ("--out=table.csv", None, "table.csv is a file"),
+        ("", lambda t: t.assign(sex="f"), "only the value 'f'"),
+        ("", lambda t: t.assign(a=["?", *t.a[1:]]), "'a' has 1 missing"),
+        ("", lambda t: t.assign(a=["1,5", *t.a[1:]]), "data row 1 has '1,5'"),
+        ("", lambda t: t.assign(id=t.index + 1), "'id' numbers the rows"),
+        ("", lambda t: t.assign(mail=t.index.map("u{}@x".format)), "too many for categories"),
+    ],
+)
+def test_bad_input_gets_one_line_and_writes_nothing(table, tmp_path, flags, edit, message):
+    if edit:
+        edit(table).to_csv("table.csv", index=False)
+    with pytest.raises(SystemExit, match=message) as stop:
+        run(f"{FIT} --data=table.csv --out=model {flags}")
+    assert "\n" not in stop.value.code
+    assert [path.name for path in tmp_path.iterdir()] == ["table.csv"]
+
+
+def test_transform_does_not_overwrite_its_input(tmp_path):
+    before = (tmp_path / "table.csv").read_bytes()
+    with pytest.raises(SystemExit, match="exists"):
+        run("transform --model=model --data=table.csv --out=table.csv")
+    assert (tmp_path / "table.csv").read_bytes() == before
+
+
+def test_help_does_not_load_jax():
+    code = (
+        "import sys, privjax.cli.main as m; m.main(['fit', '--help']); print('jax' in sys.modules)"
+    )
+    output = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+    assert "--private" in output
+    assert output.endswith("False\n")
+
+
+def test_demo_shows_that_raw_leaks_and_the_default_does_not(capsys):
+    run("demo")
+    rows = {line.split()[0]: line for line in capsys.readouterr().out.splitlines()[-3:]}
+    assert list(rows) == ["raw", "l2x_mt", "erase"]
+    assert rows["raw"].endswith("leaks")
+    assert not rows["erase"].endswith("leaks")
+
+
+def test_adult_as_published_but_for_a_header(real_data, tmp_path):
+    header = "age,work,weight,education,years,marital,job,role,race,sex,gain,loss,hours,land,income"
+    rows = gzip.decompress((real_data / "adult/adult.data.gz").read_bytes())
+    (tmp_path / "adult.csv").write_bytes(header.encode() + b"\n" + rows)
+    run("fit --data=adult.csv --label=income --private=sex --out=model")
+    report = privjax.load("model").report
+    assert report.private["sex"].raw > 0.8
+    assert report.private["sex"].excess < 0.03
+    assert report.task.accuracy > report.raw_task.accuracy - 0.01

@@ -1,0 +1,84 @@
+import chex
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+from privjax import training
+from privjax.game import Batch, Game, Players, Weights, cross_entropy
+from privjax.training import Trainer
+
+GAME = Game(Players(nn.Dense(4)), classes=3, attributes=(2, 3))
+WEIGHTS = Weights(jnp.array(0.5), jnp.array([0.2, 0.3]))
+
+
+@pytest.fixture
+def batch(toy):
+    return jax.tree.map(lambda a: jnp.asarray(a[:64]), Batch(toy.x, toy.y, (toy.sex, toy.region)))
+
+
+def test_missing_values_are_left_out_of_the_loss():
+    logits, target = jax.random.normal(jax.random.key(0), (4, 3)), jnp.array([2, -1, 0, -1])
+    expected = optax.softmax_cross_entropy_with_integer_labels(logits[::2], target[::2]).mean()
+    np.testing.assert_allclose(cross_entropy(logits, target), expected, rtol=1e-6)
+    assert cross_entropy(logits, jnp.full(4, -1), balanced=True) == 0
+
+
+def test_balanced_loss_ignores_how_common_a_class_is():
+    logits, target, repeated = jnp.array([[1.0, 0], [3, 1]]), jnp.arange(2), jnp.array([0, 0, 0, 1])
+    balanced = cross_entropy(logits[repeated], target[repeated], balanced=True)
+    np.testing.assert_allclose(balanced, cross_entropy(logits, target), rtol=1e-6)
+
+
+def test_encoder_descends_the_signed_objective_and_adversaries_their_own_loss(batch):
+    before = GAME.init(jax.random.key(0), batch)
+    after, _ = GAME.step(before, batch, WEIGHTS)
+
+    def attack(adversaries, z):
+        parts = zip(GAME.adversaries, adversaries, batch.private, strict=True)
+        return jnp.stack([cross_entropy(net.apply(p, z), values) for net, p, values in parts])
+
+    def objective(encoder):
+        z = GAME.players.encoder.apply(encoder, batch.x)
+        task = cross_entropy(GAME.head.apply(before.head.params, z), batch.label)
+        return WEIGHTS.task * task - WEIGHTS.private @ attack(after.adversaries.params, z)
+
+    # After one step, Adam's first moment is a tenth of the gradient.
+    taken = optax.tree.scale(10, optax.tree.get(after.encoder.optimizer, "mu"))
+    chex.assert_trees_all_close(taken, jax.grad(objective)(before.encoder.params), atol=1e-5)
+    z = GAME.players.encoder.apply(before.encoder.params, batch.x)
+    assert (attack(after.adversaries.params, z) < attack(before.adversaries.params, z)).all()
+
+
+def test_weights_can_be_vmapped(batch):
+    state = GAME.init(jax.random.key(0), batch)
+    both = jax.tree.map(lambda w: jnp.stack([0 * w, w]), WEIGHTS)
+    swept, _ = jax.jit(jax.vmap(GAME.step, (None, None, 0)))(state, batch, both)
+    alone, _ = GAME.step(state, batch, WEIGHTS)
+    second = jax.tree.map(lambda leaf: leaf[1], swept.encoder)
+    chex.assert_trees_all_close(second, alone.encoder, atol=1e-6)
+
+
+def test_a_run_takes_exactly_its_steps_however_it_is_cut(batch):
+    trainer = Trainer(GAME, batch, np.arange(64), 16)
+    whole = trainer.run(trainer.init(jax.random.key(0)), WEIGHTS, 57)
+    parts = trainer.run(trainer.run(trainer.init(jax.random.key(0)), WEIGHTS, 7), WEIGHTS, 50)
+    assert whole.step == 57
+    chex.assert_trees_all_close(whole.encoder, parts.encoder, atol=1e-6)
+
+
+def test_other_rows_and_weights_compile_nothing_and_unlisted_rows_are_never_read(batch):
+    first = Trainer(GAME, batch, np.arange(64), 16)
+    first.run(first.init(jax.random.key(0)), WEIGHTS, 100)
+    compiled = training._scan._cache_size()
+    poisoned = Trainer(GAME, batch._replace(x=batch.x.at[:40].set(jnp.nan)), np.arange(40, 64), 16)
+    poisoned.run(poisoned.init(jax.random.key(1)), optax.tree.scale(2, WEIGHTS), 100)
+    assert training._scan._cache_size() == compiled
+
+
+def test_divergence_is_an_error(batch):
+    trainer = Trainer(GAME, batch._replace(x=batch.x * 1e38), np.arange(64), 16)
+    with pytest.raises(FloatingPointError, match="diverged"):
+        trainer.run(trainer.init(jax.random.key(0)), WEIGHTS, 50)

@@ -1,0 +1,144 @@
+"""The contract that every recipe keeps, and what is particular to the simpler ones."""
+
+import dataclasses
+
+import flax.linen as nn
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import privjax
+from privjax import methods
+from privjax.game import Players
+from privjax.methods.method import RECIPES
+
+
+@pytest.fixture(scope="module", params=sorted(RECIPES))
+def model(request, toy):
+    method = RECIPES[request.param]()
+    return privjax.fit(toy.x, toy.y, toy.private, method=method, steps=500, audit=False)
+
+
+def test_the_task_is_kept(model, toy):
+    assert (model.predict(toy.x) == toy.y).mean() > 0.9
+    np.testing.assert_allclose(model.predict_proba(toy.x).sum(axis=1), 1, rtol=1e-5)
+
+
+def test_a_row_has_one_encoding_whatever_its_company(model, toy):
+    z = model.transform(toy.x)
+    assert isinstance(z, np.ndarray)
+    assert z.dtype == np.float32
+    np.testing.assert_array_equal(model.transform(toy.x), z)
+    for rows in ([5], [9, 5, 5, 2], []):
+        np.testing.assert_allclose(model.transform(toy.x[rows]), z[rows], atol=1e-4)
+
+
+def test_rounding_error_in_a_row_does_not_draw_new_noise(model, toy):
+    moved = np.abs(model.transform(toy.x * (1 + 1e-6)) - model.transform(toy.x)).max(axis=1)
+    assert (moved < 1e-3).mean() > 0.99
+
+
+def test_save_and_load_round_trip(model, toy, tmp_path):
+    model.save(tmp_path / "model")
+    loaded = privjax.load(tmp_path / "model")
+    assert loaded.method.settings == model.method.settings
+    np.testing.assert_array_equal(loaded.transform(toy.x), model.transform(toy.x))
+    np.testing.assert_array_equal(loaded.predict_proba(toy.x), model.predict_proba(toy.x))
+
+
+def test_the_same_seed_gives_the_same_model_and_another_does_not(model, toy):
+    same, other = (
+        privjax.fit(toy.x, toy.y, toy.private, method=model.method, steps=500, audit=False, seed=s)
+        for s in (0, 1)
+    )
+    np.testing.assert_array_equal(same.predict_proba(toy.x), model.predict_proba(toy.x))
+    assert not np.allclose(other.predict_proba(toy.x), model.predict_proba(toy.x))
+
+
+def linear_attack(z, secret):
+    attacker = make_pipeline(StandardScaler(), LogisticRegression())
+    return attacker.fit(z[::2].astype(float), secret[::2]).score(z[1::2], secret[1::2])
+
+
+def test_l2x_mt_hides_from_a_linear_attacker_what_l2x_does_not(toy):
+    def attack(method):
+        model = privjax.fit(toy.x, toy.y, toy.private, method=method, audit=False)
+        return linear_attack(model.transform(toy.x), toy.sex)
+
+    assert attack(methods.l2x_mt(tau=1.0, gamma=0.3)) < 0.56
+    assert attack(methods.l2x(tau=1.0)) > 0.65
+
+
+def test_l2x_reports_the_features_that_it_selects():
+    x = np.random.default_rng(0).normal(size=(3000, 12))
+    report = privjax.fit(x, x[:, 7] > 0, method=methods.l2x(tau=0.1), steps=500).report
+    assert next(iter(report.selection)) == "x[7]"
+    assert "x[7]" in report.to_html()
+
+
+def test_a_quantised_bottleneck_is_certified_near_the_floor(toy):
+    method = methods.bottleneck(width=3, levels=2)
+    model = privjax.fit(toy.x, toy.y, {"sex": toy.sex}, method=method)
+    leak = model.report.private["sex"]
+    assert set(np.unique(model.transform(toy.x))) == {-1, 1}
+    assert leak.balanced_accuracy < leak.certificate < 0.62 < 0.95 < leak.raw
+    assert "no attacker on one row can exceed" in str(model.report)
+
+
+def test_leace_is_the_least_squares_oblique_projection(toy):
+    x = toy.x * np.geomspace(0.1, 10, 12) + 5
+    model = privjax.fit(x, private={"region": toy.region}, method=methods.leace(), audit=False)
+    # The same map by another route: regress x on its own best linear predictions of the classes.
+    centred = x - x.mean(axis=0)
+    scores = centred @ np.linalg.lstsq(centred, np.eye(3)[toy.region][:, :2])[0]
+    expected = x - scores @ np.linalg.lstsq(scores, centred)[0]
+    np.testing.assert_allclose(model.transform(x), expected, atol=1e-3)
+
+
+def test_leace_agrees_with_concept_erasure(toy):
+    torch, reference = pytest.importorskip("torch"), pytest.importorskip("concept_erasure")
+    x, z = torch.tensor(toy.x).double(), np.hstack([np.eye(2)[toy.sex], np.eye(3)[toy.region]])
+    options = {"shrinkage": False, "constrain_cov_trace": False}
+    eraser = reference.LeaceEraser.fit(x, torch.tensor(z), **options)
+    model = privjax.fit(toy.x, private=toy.private, method=methods.leace(), audit=False)
+    np.testing.assert_allclose(model.transform(toy.x), eraser(x), atol=1e-4)
+
+
+def test_leace_leaves_no_trace_in_constant_duplicate_or_telltale_columns(toy):
+    x = np.column_stack([toy.x, toy.x[:, :2], np.full(3000, 0.1), np.zeros(3000), toy.sex])
+    model = privjax.fit(x, private={"sex": toy.sex}, method=methods.leace(), audit=False)
+    z = model.transform(x).astype(float)
+    assert linear_attack(np.hstack([z, z[:, :2] - z[:, 12:14]]), toy.sex) < 0.53
+    assert linear_attack(x, toy.sex) == 1
+
+
+def test_a_method_built_by_hand_fits_saves_and_loads(toy, tmp_path):
+    method = methods.Method(Players(nn.Sequential([nn.Dense(5), nn.tanh])), gamma=0.5)
+    model = privjax.fit(toy.x, toy.y, toy.private, method=method, steps=50, audit=False)
+    model.save(tmp_path)
+    with pytest.raises(ValueError, match="built by hand"):
+        privjax.load(tmp_path)
+    np.testing.assert_array_equal(
+        privjax.load(tmp_path, method=method).transform(toy.x), model.transform(toy.x)
+    )
+
+
+def test_a_changed_recipe_does_not_pass_for_the_recipe():
+    assert dataclasses.replace(methods.lr(), players=Players(nn.Dense(2))).name is None
+
+
+@pytest.mark.parametrize(
+    "settings,message",
+    [
+        ({"tau": 0}, r"tau must be a number in \(0, 1\]; got 0"),
+        ({"width": 2.5}, "width must be a whole number"),
+        ({"gamma": {"a": 0.7, "b": 0.3}}, "the gammas sum to 1"),
+        ({"gamma": {"a": -0.1}}, r"gamma\['a'\] must be a number at least 0"),
+        ({"temperature": float("nan")}, "temperature must be"),
+    ],
+)
+def test_bad_settings(settings, message):
+    with pytest.raises(ValueError, match=message):
+        methods.l2x_mt(**settings)
