@@ -7,10 +7,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from scipy.special import softmax
+from scipy.stats import multivariate_normal
+from sklearn.cluster import KMeans
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
+from threadpoolctl import threadpool_limits
 
 from privjax.data.splits import folds, split
 from privjax.data.targets import Target
@@ -20,6 +23,7 @@ from privjax.probes import Probe
 _ENOUGH_TEST_ROWS = 6000
 _MAX_FOLD_ROWS = 20_000
 _MAX_TRAIN_ROWS = 100_000
+_MAX_QUADRATIC_WIDTH = 64
 UNSEEN = " on unseen rows"
 
 
@@ -98,7 +102,8 @@ class Panel:
             params = probe.fit(key, self._on_device, target, train_part, check)
             return softmax(np.asarray(probe.logits(params, self._on_device))[test], axis=1)
         model = _ESTIMATORS[name](len(train), self.seed)
-        with warnings.catch_warnings():
+        # NumPy's and SciPy's thread pools take turns in L-BFGS, and spin against each other.
+        with warnings.catch_warnings(), threadpool_limits(1, "blas"):
             warnings.simplefilter("ignore", ConvergenceWarning)
             warnings.filterwarnings("ignore", "The number of unique classes")
             model.fit(self.z[train], target.codes[train])
@@ -107,10 +112,48 @@ class Panel:
         return probability
 
 
+class LocalQuadratic:
+    """Quadratic discriminants within clusters of z.
+
+    It finds classes that differ in their spread, in directions that change from place to place.
+    MLPs and trees need far more rows for that.
+    """
+
+    def __init__(self, rows: int, seed: int) -> None:
+        self.clusters = KMeans(int(np.clip(rows // 600, 1, 16)), n_init=1, random_state=seed)
+
+    def fit(self, z: np.ndarray, target: np.ndarray) -> None:
+        self.classes_, index = np.unique(target, return_inverse=True)
+        self.axes = np.linalg.eigh(z.T @ z)[1][:, -_MAX_QUADRATIC_WIDTH:]
+        z = (z @ self.axes).astype(float)
+        place, self.gaussians = self.clusters.fit_predict(z), {}
+        for cluster in np.unique(place):
+            rows, classes = z[place == cluster], index[place == cluster]
+            shared = _scatter(rows) / len(rows) + 0.05 * np.eye(z.shape[1])
+            for value in np.unique(classes):
+                own, weight = rows[classes == value], 2 * z.shape[1]
+                covariance = (_scatter(own) + weight * shared) / (len(own) + weight)
+                gaussian = multivariate_normal(own.mean(axis=0), covariance, allow_singular=True)
+                self.gaussians[cluster, value] = np.log(len(own)), gaussian
+
+    def predict_proba(self, z: np.ndarray) -> np.ndarray:
+        z = (z @ self.axes).astype(float)
+        place, scores = self.clusters.predict(z), np.full((len(z), len(self.classes_)), -1e30)
+        for (cluster, value), (log_count, gaussian) in self.gaussians.items():
+            scores[place == cluster, value] = log_count + gaussian.logpdf(z[place == cluster])
+        return softmax(scores, axis=1)
+
+
+def _scatter(rows: np.ndarray) -> np.ndarray:
+    centred = rows - rows.mean(axis=0)
+    return centred.T @ centred
+
+
 _ESTIMATORS: dict[str, Callable[[int, int], Any]] = {
     "linear": lambda rows, seed: LogisticRegression(max_iter=200),
     "trees": lambda rows, seed: HistGradientBoostingClassifier(
         max_iter=50, max_bins=63, early_stopping=False, l2_regularization=10, random_state=seed
     ),
+    "local quadratic": LocalQuadratic,
     "neighbours": lambda rows, seed: KNeighborsClassifier(min(50, max(1, rows // 20))),
 }

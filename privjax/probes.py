@@ -57,12 +57,11 @@ class Probe:
             if losses[-1] < 1e-3:
                 break
         assert best is not None
-        last = best["params"]["logits"]
-        last.update({name: array[..., :classes] for name, array in last.items()})
+        best["params"] |= {name: best["params"][name][:classes] for name in ("rows", "bias")}
         return best
 
     def logits(self, params: Params, x: jax.typing.ArrayLike) -> jax.Array:
-        classes = len(params["params"]["logits"]["bias"])
+        classes = len(params["params"]["bias"])
         return _apply(Classifier(Mlp(self.hidden), classes), params, x)
 
 

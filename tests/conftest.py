@@ -9,10 +9,10 @@ import pytest
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 
-@pytest.fixture(scope="session")
-def toy():
+@pytest.fixture(scope="module")
+def toy(request):
     """Three task classes, two attributes and a side factor, mixed into twelve features."""
-    rng, rows = np.random.default_rng(0), 3000
+    rng, rows = np.random.default_rng(0), getattr(request.module, "TOY_ROWS", 3000)
     y, sex, region = (
         rng.integers(3, size=rows),
         rng.integers(2, size=rows),

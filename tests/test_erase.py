@@ -8,7 +8,8 @@ from sklearn.model_selection import cross_val_score
 import privjax
 from privjax.methods import erase
 
-SEEN = np.arange(3000) < 1800
+TOY_ROWS = 7000
+SEEN = np.arange(TOY_ROWS) < 4500
 
 
 def fit_and_audit(x, y, private, known=None, **settings):
@@ -50,13 +51,13 @@ def test_hides_a_continuous_attribute(toy):
 
 
 def test_hides_an_attribute_known_on_a_tenth_of_the_rows(toy):
-    tenth = np.where(np.arange(3000) % 10 == 0, toy.sex, np.nan)
+    tenth = np.where(np.arange(TOY_ROWS) % 10 == 0, toy.sex, np.nan)
     assert_hidden(fit_and_audit(toy.x, toy.y, {"sex": toy.sex}, known={"sex": tenth})[1])
 
 
 def test_hides_a_combination_that_neither_attribute_shows(toy):
-    other = toy.sex ^ (toy.region == 0) ^ (np.arange(3000) % 2)
-    private = {"a": np.arange(3000) % 2, "b": other}
+    other = toy.sex ^ (toy.region == 0) ^ (np.arange(TOY_ROWS) % 2)
+    private = {"a": np.arange(TOY_ROWS) % 2, "b": other}
     assert privjax.audit(toy.x, private).leaks == ["a × b"]
     _, report = fit_and_audit(toy.x, toy.y, private)
     assert report.combined["a × b"].excess < 0.04
@@ -65,7 +66,7 @@ def test_hides_a_combination_that_neither_attribute_shows(toy):
 @pytest.fixture(scope="module")
 def tied(toy):
     """A label that agrees with sex on 80% of rows, and that only sex predicts."""
-    return toy.sex ^ (np.random.default_rng(1).random(3000) < 0.2)
+    return toy.sex ^ (np.random.default_rng(1).random(TOY_ROWS) < 0.2)
 
 
 def test_a_predicted_label_may_not_reveal_more_than_the_true_one(toy, tied):

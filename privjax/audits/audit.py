@@ -17,7 +17,7 @@ from privjax.progress import progress_bar
 from privjax.settings import SEED, checked
 
 _SMOOTH = ("linear", "MLP")
-_ALL = (*_SMOOTH, "trees", "neighbours")
+_ALL = (*_SMOOTH, "trees", "neighbours", "local quadratic")
 _FOR_PAIRS = ("MLP", "neighbours")
 _UNSCORED = Leak(0.0, [0.0, 1.0], "none", chance=0.0, floor=0.0, majority=0.0, rows=0)
 
@@ -35,8 +35,8 @@ def audit(
 ) -> Report:
     """Measure what an encoding, from any source, keeps and what it leaks.
 
-    A linear model, an MLP, boosted trees and nearest neighbours are trained afresh for each
-    attribute and scored on held-out rows. The result is a lower bound on leakage.
+    A linear model, an MLP, boosted trees, nearest neighbours and local quadratic discriminants
+    are trained afresh for each attribute and scored on held-out rows. The result is a lower bound on leakage.
 
     Args:
       z: the encoding, one row per case.

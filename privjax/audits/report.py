@@ -174,7 +174,9 @@ class Report:
             if a.rows
         ]
         words = "\n".join(leak.explain(name) for name, leak in self.attacks.items())
-        return "\n\n".join(filter(None, [self.task_summary, table(header, rows) if rows else "", words]))
+        return "\n\n".join(
+            filter(None, [self.task_summary, table(header, rows) if rows else "", words])
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, ready for JSON."""

@@ -9,6 +9,9 @@ import jax.numpy as jnp
 from privjax.layers.mask import GumbelTopK
 from privjax.layers.networks import Mlp, is_training
 
+_BLOCK = 512
+_BANDWIDTHS = (1.5, 10.0)  # Squared distances. Each step draws one from this range.
+
 
 class Selective(nn.Module):
     """L2X: a selector network picks each row's features, and a dense layer encodes those."""
@@ -55,28 +58,63 @@ class Summary(NamedTuple):
       suspicion: the predicted probabilities of the private classes. Never released.
       rest: the coordinates to keep, of about unit size.
       noise: the standard deviation of the release's noise, as one column.
+      mixing: the weight of the penalty on neighbours that are suspected alike, for each
+        column of `suspicion`.
     """
 
     label: jax.Array
     suspicion: jax.Array
     rest: jax.Array
     noise: jax.Array
+    mixing: jax.Array
 
 
 class Transport(nn.Module):
     """Releases the predicted label, and the rest moved as little as the adversaries allow.
 
-    The penalty is the mean squared move. The least move that makes the rest independent of an
+    The main penalty is the mean squared move. The least move that makes the rest independent of an
     attribute carries each of its classes to their Wasserstein barycentre. The penalty also makes
     the encoder's side of the game strongly convex in z, which keeps training steady.
     """
 
-    hidden: tuple[int, ...] = (128, 128, 128)
+    width: int = 128
 
     @nn.compact
     def __call__(self, row: Summary) -> jax.Array:
-        features = Mlp(self.hidden)(jnp.hstack([row.rest, row.label, 2 * row.suspicion]))
+        given = jnp.hstack([row.rest, row.label, 2 * row.suspicion])
+        features = Mlp((self.width,) * 3)(given)
+        if row.label.shape[1]:  # A linear map of its own for each predicted class.
+            gate = 2 * nn.Dense(self.width)(row.label)
+            features = jnp.hstack([features, nn.Dense(self.width)(given) * gate])
         move = nn.Dense(row.rest.shape[1], kernel_init=nn.initializers.zeros)(features)
-        self.sow("penalties", "move", jnp.mean(move**2))
-        noise = row.noise * jax.random.normal(self.make_rng("noise"), move.shape)
-        return jnp.hstack([row.label, row.rest + move + noise])
+        z = row.rest + move + row.noise * jax.random.normal(self.make_rng("noise"), move.shape)
+        if is_training(self):
+            self.sow("penalties", "move", jnp.mean(move**2))
+            agreement = _neighbour_agreement(self.make_rng("dropout"), row, z)
+            self.sow("penalties", "neighbours", agreement @ row.mixing.mean(axis=0))
+        return jnp.hstack([row.label, z])
+
+
+def _neighbour_agreement(key: jax.Array, row: Summary, z: jax.Array) -> jax.Array:
+    """How well a row's soft nearest neighbours in z predict each of the scouts' suspicions.
+
+    An encoder that faces only MLPs leaves small clusters that a neighbour search reads. This
+    attacker has no parameters to fool. It looks within one predicted class and one block of the
+    batch, so its cost is linear in the batch size.
+    """
+    narrow, wide = _BANDWIDTHS
+    bandwidth = narrow * (wide / narrow) ** jax.random.uniform(key)
+
+    def block(z: jax.Array, label: jax.Array, suspicion: jax.Array, mark: jax.Array) -> jax.Array:
+        class_mean = label.T @ suspicion / jnp.maximum(label.sum(axis=0), 1)[:, None]
+        surprise = (suspicion - label @ class_mean) / jnp.sqrt(suspicion.mean(axis=0)[None] + 1e-3)
+        closeness = (2 * z @ z.T - (z**2).sum(axis=1)[None]) / bandwidth
+        others = (label @ label.T > 0) & (mark != mark.T)  # A row drawn twice is no neighbour.
+        neighbours = jax.nn.softmax(jnp.where(others, closeness, -1e9))
+        return (neighbours @ surprise * surprise).mean(axis=0)
+
+    size = min(len(z), _BLOCK)
+    label = row.label if row.label.shape[1] else jnp.ones((len(z), 1))
+    parts = (z, label, row.suspicion, row.rest[:, :1])
+    blocks = (part[: len(z) // size * size].reshape(-1, size, part.shape[1]) for part in parts)
+    return jax.vmap(block)(*blocks).mean(axis=0)

@@ -92,7 +92,7 @@ def sample_race(key: jax.Array, logits: jax.Array, k: int, temperature: float) -
     rows, arrivals = len(logits), _arrivals(temperature)
     uniform = jax.random.uniform(key, (2 * arrivals * k + rows,))
     gaps, spots = uniform[:-rows].reshape(2, arrivals, k)
-    times = jnp.cumsum(jnp.maximum(-jnp.log1p(-gaps), 1e-12), axis=0)
+    times = jnp.cumsum(jnp.clip(-jnp.log1p(-gaps), 1e-12, 100), axis=0)
     spots = spots.reshape(1, -1) + uniform[-rows:, None]
 
     frozen = jax.lax.stop_gradient(logits)
@@ -119,24 +119,30 @@ def _arrivals(temperature: float) -> int:
 
 
 def _race_wins(features: int, temperature: float) -> bool:
-    """Compare the work per draw: a search and a scan for repeats per arrival, or d logarithms."""
+    """Whether the race is the faster form. The crossover was measured on a CPU."""
     arrivals = _arrivals(temperature)
-    return arrivals * (arrivals + math.log2(features)) < 6 * features and 2 * arrivals < features
+    return features > arrivals * max(3, arrivals / 16)
 
 
 def _inverse_cdf(probabilities: jax.Array, spots: jax.Array) -> jax.Array:
     """Per row, the feature whose stretch of [0, 1) holds each spot.
 
-    A branch-free binary search that XLA fuses into one loop; `jnp.searchsorted` is half as fast.
+    A branch-free binary search with one gather per level, twice as fast as `jnp.searchsorted`.
+    Unrolled, XLA would fuse the levels into their consumers and compute each many times.
     """
-    cdf = jnp.cumsum(probabilities, axis=1)
-    spots = spots * cdf[:, -1:]
-    index, span = jnp.zeros(spots.shape, jnp.int32), cdf.shape[1]
+    rows, span = probabilities.shape
+    start, halves = span * jnp.arange(rows)[:, None], []
     while span > 1:
-        half = span // 2
-        index += half * (_take(cdf, index + half - 1) <= spots)
-        span -= half
-    return index
+        halves.append(span // 2)
+        span -= halves[-1]
+    cdf = jnp.cumsum(probabilities, axis=1)
+    flat, spots = cdf.ravel(), (spots * cdf[:, -1:]).ravel()
+
+    def descend(cell: jax.Array, half: jax.Array) -> tuple[jax.Array, None]:
+        return cell + half * (_gather(flat, cell + half - 1) <= spots), None
+
+    cell = jnp.repeat(start, len(spots) // rows)
+    return jax.lax.scan(descend, cell, jnp.array(halves, jnp.int32))[0].reshape(rows, -1) - start
 
 
 def _is_first(feature: jax.Array) -> jax.Array:
@@ -183,8 +189,11 @@ def _kth_largest(order: jax.Array, k: int) -> jax.Array:
 
 def _take(values: jax.Array, index: jax.Array) -> jax.Array:
     rows, width = values.shape
-    cell = index + width * jnp.arange(rows)[:, None]
-    return values.ravel().at[cell].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return _gather(values.ravel(), index + width * jnp.arange(rows)[:, None])
+
+
+def _gather(values: jax.Array, index: jax.Array) -> jax.Array:
+    return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _check(logits: jax.Array, k: int) -> None:

@@ -9,16 +9,17 @@ import numpy as np
 
 from privjax.game import Adam, Players
 from privjax.layers.encoders import Summary, Transport
-from privjax.layers.networks import Mlp
+from privjax.layers.networks import QuadraticMlp
 from privjax.methods.method import Constants, Fitted, Job, Method, recipe
 from privjax.methods.validation import Validation
 from privjax.probes import Probe
 
 _SCOUT = Probe((256,), jitter=0.4, weight_decay=0.1)
+_ADVERSARY = QuadraticMlp((128, 128))
 _ALLOWANCE = 0.01
-_NOISE = 0.35  # At strength 1, against coordinates of unit mean square.
-_GROWTH = 1.2  # Of the strength, after each round that fails.
-_MAX_ROUNDS = 16
+_NOISE = 0.35  # In the first round, against coordinates of unit mean square.
+_MIXING = 3.0  # The first round's weight on neighbours that are suspected alike.
+_MAX_ROUNDS = 20
 _STEPS_PER_ROUND = 300
 _ROWS_WANTED = (4000, 20_000)  # As many labelled rows as there are rows, within these bounds.
 _WHITENING = 0.7  # 0 leaves the components' variances as they are, and 1 makes them equal.
@@ -33,32 +34,35 @@ def erase(*, allowance: float = _ALLOWANCE, width: int = 32) -> Method:
     2. What their predictions explain is subtracted from x. The `width` leading principal
        components of the remainder are the rest.
     3. In the game, the encoder moves the rest as little as it can, under noise, until adversaries
-       that also see the predicted label learn nothing more from it.
+       that also see the predicted label learn nothing more from it, and neither do neighbours.
     4. Fresh attackers are scored on held-out rows. While one gains more than `allowance` over
-       the label floor, the noise and the adversaries' weight rise and the game goes on.
+       the label floor, the noise and that attribute's weights rise and the game goes on.
 
     The game cannot touch the predicted label, so hiding costs the task nothing. Only when that
     label itself reveals more than is allowed is it sampled, at the lowest temperature that will do.
     """
     players = Players(
         Transport(),
-        adversary=Mlp((128, 128)),
+        adversary=_ADVERSARY,
         # Momentum widens the circles that the players run in. Strong decay keeps the adversaries
         # from memorising rows, which the encoder would answer by throwing information away.
-        optimizer=Adam(3e-3, momentum=0.0, window=300),
-        adversary_optimizer=Adam(3e-3, momentum=0.0, weight_decay=0.7),
+        optimizer=Adam(3e-3, momentum=0.0, window=200),
+        adversary_optimizer=Adam(3e-3, momentum=0.0, weight_decay=0.8),
         balanced=True,
         chained=True,
-        warmup=400,
+        warmup=300,
     )
     plan = functools.partial(_plan, allowance=allowance, width=width)
-    return Method(players, gamma=4.0, task_weight=0.0, batch_size=512, front=_front, plan=plan)
+    return Method(
+        players, gamma=4.0, task_weight=0.0, steps=1300, batch_size=512, front=_front, plan=plan
+    )
 
 
 def _front(constants: Constants, x: jax.Array, key: jax.Array) -> Summary:
     label, suspicion, values = _scout(constants, x, key)
     rest = values @ constants["basis"] - jnp.hstack([label, suspicion]) @ constants["explained"]
-    return Summary(label, suspicion, rest, jnp.full((len(x), 1), constants["noise"]))
+    noise, mixing = (jnp.tile(constants[name], (len(x), 1)) for name in ("noise", "mixing"))
+    return Summary(label, suspicion, rest, noise, mixing)
 
 
 @jax.jit
@@ -77,22 +81,29 @@ def _scout(constants: Constants, x: jax.Array, key: jax.Array) -> tuple[jax.Arra
 
 
 def _plan(job: Job, allowance: float, width: int) -> Fitted:
-    held = Validation.of(job.targets, allowance, job.seed)
+    held = Validation.of(job.x, job.targets, allowance, job.seed)
     constants = _fit_scouts(job, held)
     constants |= _fit_basis(job, constants, held.train, width)
-    noise, job = _NOISE * _caution(job), _fill_gaps(job, constants, held.train)
+    ease = _ALLOWANCE / max(allowance, _ALLOWANCE)
+    noise, job = _NOISE * _caution(job) * ease**0.5, _fill_gaps(job, constants, held.train)
 
-    strength, state = (_ALLOWANCE / max(allowance, _ALLOWANCE)) ** 0.5, None
-    steps = job.steps or job.method.steps
-    for _ in range(_MAX_ROUNDS):
-        constants["noise"] = np.float32(noise * strength)
-        trainer = job.trainer(constants, held.train)
-        # Beyond a point, more weight only unsettles the game.
-        weights = job.weights._replace(private=job.weights.private * min(strength**2, 2))
+    job = _with_class_adversary(job)
+
+    sizes = [target.size for target in job.targets.private.values()]
+    steps, state, failed = job.steps or job.method.steps, None, np.zeros(len(sizes), np.float32)
+    for failures in range(_MAX_ROUNDS):
+        # A leaking attribute's weights rise first, up to where more would unsettle the game.
+        # The noise starts slowly, and in the end drowns everything but the label.
+        constants["noise"] = np.float32(noise * 1.04 ** (failures**1.5))
+        constants["mixing"] = np.repeat(_MIXING * ease * np.minimum(2**failed, 16), sizes)
+        gamma = job.weights.private * ease * np.minimum(1.4**failed, 3)
+        trainer, weights = job.trainer(constants, held.train), job.weights._replace(private=gamma)
         state = trainer.run(state or trainer.init(job.key), weights, steps, job.on_steps)
-        if held.passes(np.asarray(trainer.encode(state)), np.asarray(trainer.data.x.label)):
+        z, label = jax.device_get((trainer.encode(state), trainer.data.x.label))
+        if not (leaking := held.leaking(z, label, failures)):
             break
-        strength, steps = _GROWTH * strength, 0 if job.steps else _STEPS_PER_ROUND
+        failed += [name in leaking for name in job.targets.private]
+        steps = 0 if job.steps else _STEPS_PER_ROUND
     assert state is not None
     return Fitted.of(constants, state)
 
@@ -125,6 +136,13 @@ def _fit_basis(job: Job, constants: Constants, rows: np.ndarray, width: int) -> 
     gain = variance ** (-_WHITENING / 2)
     basis = axes * gain / np.sqrt(np.mean(variance * gain**2))
     return {"basis": basis.astype(np.float32), "explained": (slopes @ basis).astype(np.float32)}
+
+
+def _with_class_adversary(job: Job) -> Job:
+    """Tell the adversary how many of z's columns are the predicted label."""
+    adversary = _ADVERSARY.clone(classes=job.targets.label.size if job.targets.label else 0)
+    players = dataclasses.replace(job.method.players, adversary=adversary)
+    return dataclasses.replace(job, method=dataclasses.replace(job.method, players=players))
 
 
 def _caution(job: Job) -> float:

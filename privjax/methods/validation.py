@@ -5,6 +5,7 @@ import functools
 import itertools
 
 import numpy as np
+from sklearn.metrics import pairwise_distances_argmin
 
 from privjax import metrics
 from privjax.attackers import Panel, Trial
@@ -13,9 +14,10 @@ from privjax.data.targets import Target, Targets
 
 _SHARE = 0.15
 _MAX_ROWS = 8000
+_MAX_KNOWN_ROWS = 50_000
 _MAX_CLASSES_FOR_TREES = 4  # Their cost grows with the classes.
-_TOLERANCE = 0.015  # No goal is closer to chance than this.
-_USUAL_ERROR = 0.01  # A standard error above this is not held against the encoding.
+_TOLERANCE = 0.01  # No goal is closer to chance than this.
+_ATTACKERS = ("neighbours", "local quadratic", "MLP", "trees")  # The quickest first.
 _TEMPERATURES = np.geomspace(0.05, 1000, 100)
 
 
@@ -25,30 +27,37 @@ class Validation:
 
     Attributes:
       targets: the attributes, the label and the groups of all rows.
+      known: the training rows that attackers learn from. Each held-out row's nearest one is left
+        out, because a near copy with another value would mislead them and mask a leak.
       allowance: the balanced accuracy that an attacker may gain over the label floor.
     """
 
     targets: Targets
     train: np.ndarray
     test: np.ndarray
+    known: np.ndarray
     allowance: float
     seed: int
 
     @classmethod
-    def of(cls, targets: Targets, allowance: float, seed: int) -> "Validation":
+    def of(cls, x: np.ndarray, targets: Targets, allowance: float, seed: int) -> "Validation":
         rows, rng = np.arange(len(targets.groups)), np.random.default_rng(seed)
         train, test = split(rng, rows, targets.groups, min(_SHARE * len(rows), _MAX_ROWS))
-        return cls(targets, train, test, allowance, seed)
+        known = train[:_MAX_KNOWN_ROWS]
+        if len(test):
+            known = np.delete(known, pairwise_distances_argmin(x[test], x[known]))
+        return cls(targets, train, test, known, allowance, seed)
 
     @functools.cached_property
-    def goals(self) -> list[tuple[Target, float]]:
+    def goals(self) -> dict[tuple[str, ...], tuple[Target, float]]:
         """Each attribute and each pair of them, with the balanced accuracy to stay within."""
         label = self.targets.label.codes if self.targets.label else 0 * self.targets.groups
-        goals = []
-        for target in (*self.targets.private.values(), *self.targets.pairs().values()):
+        singles = {(name,): target for name, target in self.targets.private.items()}
+        goals: dict[tuple[str, ...], tuple[Target, float]] = {}
+        for names, target in (*singles.items(), *self.targets.pairs().items()):
             if classes := len(np.unique(target.codes[target.known(self.test)])):
                 floor = max(self._score_label(label, target)[0], 1 / classes)
-                goals.append((target, max(floor + self.allowance, 1 / classes + _TOLERANCE)))
+                goals[names] = target, max(floor + self.allowance, 1 / classes + _TOLERANCE)
         return goals
 
     def temperature(self, logits: np.ndarray) -> float:
@@ -68,22 +77,32 @@ class Validation:
                 break
         return temperature
 
-    def passes(self, z: np.ndarray, label: np.ndarray) -> bool:
-        """Whether fresh attackers meet the goals, or learn no more than the one-hot `label`."""
-        panel = Panel(z, self.targets.groups, [Trial(self.train, self.test[:0], self.test)], self.seed)
+    def leaking(self, z: np.ndarray, label: np.ndarray, failures: int) -> set[str]:
+        """The attributes on which a fresh attacker beats both the goal and the one-hot `label`.
+
+        The same rows judge every round, so an attacker that is lucky on them stays lucky. Each
+        of the earlier `failures` therefore raises the evidence needed, up to a limit.
+        """
+        errors = min(1 + 0.3 * failures, 2.5)
+        panel = Panel(z, self.targets.groups, [Trial(self.known, self.known, self.test)], self.seed)
         released = (label @ np.arange(label.shape[1])).astype(int)
-        for attacker, (target, goal) in itertools.product(("MLP", "trees"), self.goals):
+
+        def succeeds(attacker: str, target: Target, goal: float) -> bool:
             if attacker == "trees" and target.size > _MAX_CLASSES_FOR_TREES:
-                continue
+                return False
             evidence = panel.attack(target, [attacker])[attacker].evidence
             score, error = self._score(evidence.argmax(axis=1), target)
-            unavoidable = self._score_label(released, target)[0]
-            if score > max(goal, unavoidable + _TOLERANCE / 3) + max(error - _USUAL_ERROR, 0):
-                return False
-        return True
+            return score > max(goal, self._score_label(released, target)[0]) + errors * error
+
+        # The first finding is enough for another round. Pairs count only once singles are safe.
+        for size, attacker in itertools.product((1, 2), _ATTACKERS):
+            tried = (names for names in self.goals if len(names) == size)
+            if found := [names for names in tried if succeeds(attacker, *self.goals[names])]:
+                return set().union(*found)
+        return set()
 
     def _label_passes(self, label: np.ndarray, errors: float) -> bool:
-        scores = ((*self._score_label(label, target), goal) for target, goal in self.goals)
+        scores = ((*self._score_label(label, target), goal) for target, goal in self.goals.values())
         return all(score <= goal + errors * error for score, error, goal in scores)
 
     def _score_label(self, label: np.ndarray, target: Target) -> tuple[float, float]:
