@@ -60,12 +60,37 @@ class Transport(nn.Module):
     def __init__(self, width: int, classes: int, suspicions: int) -> None:
         super().__init__()
         self.sizes = width, classes, suspicions
-        self.move = mlp(sum(self.sizes), 128, 128, 128, width)
+        self.features = mlp(sum(self.sizes), 128, 128, 128).append(nn.ReLU())
+        self.linear, self.gate = nn.Linear(sum(self.sizes), 128), nn.Linear(classes, 128)
+        self.move = nn.Linear(256, width)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor | float]:
-        (rest, label, _), move = x.split(self.sizes, dim=1), self.move(x)
-        z = torch.cat([label, rest + move + 0.35 * torch.randn_like(move)], dim=1)
-        return z, move.square().mean()
+        rest, label, suspicion = x.split(self.sizes, dim=1)
+        move = self.move(torch.cat([self.features(x), self.linear(x) * self.gate(label)], dim=1))
+        z = rest + move + 0.35 * torch.randn_like(move)
+        surprise = suspicion - label @ (
+            label.T @ suspicion / label.sum(dim=0).clamp(min=1)[:, None]
+        )
+        others = (label @ label.T > 0) & (rest[:, :1] != rest[:, :1].T)
+        closeness = torch.where(others, (2 * z @ z.T - z.square().sum(dim=1)) / 2.5, -1e9)
+        agreement = (closeness.softmax(dim=1) @ surprise * surprise).sum(dim=1).mean()
+        return torch.cat([label, z], dim=1), move.square().mean() + agreement
+
+
+class Quadratic(nn.Module):
+    """erase's adversary: an MLP beside two quadratic forms per predicted class."""
+
+    def __init__(self, inputs: int, classes: int, outputs: int) -> None:
+        super().__init__()
+        self.classes, self.features = classes, mlp(inputs, 128, 128).append(nn.ReLU())
+        self.forms, self.logits = nn.Linear(32, classes * 2 * 32), nn.Linear(130, outputs)
+        nn.init.zeros_(self.forms.weight)
+
+    def forward(self, x: Tensor) -> Tensor:
+        slot, values = x[:, : self.classes].argmax(dim=1), x[:, self.classes : self.classes + 32]
+        rows = torch.arange(len(x), device=x.device)
+        own = self.forms(values).view(len(x), self.classes, 2, 32)[rows, slot]
+        return self.logits(torch.cat([self.features(x), (own * values[:, None]).sum(dim=2)], dim=1))
 
 
 def make_step(
@@ -83,16 +108,19 @@ def make_step(
     ours, rounds = recipe in ("bottleneck", "erase"), ADVERSARY_STEPS[recipe]
     if recipe == "erase":
         encoder = Transport(width, classes, sum(sizes))
-        x, width = torch.randn(len(x), sum(encoder.sizes), device=device), width + classes
+        parts = [x[:, :width], F.one_hot(y, classes), x[:, -sum(sizes) :].sigmoid()]
+        x, width = torch.cat(parts, dim=1), width + classes
     elif recipe == "bottleneck":
         encoder = Bottleneck(x.shape[1], width)
     else:
         encoder = Selective(x.shape[1], width, tau) if "l2x" in recipe else Plain(x.shape[1], width)
-    hidden = {"bottleneck": (64, 64), "erase": (128, 128)}.get(recipe, ())
+    hidden = (64, 64) if recipe == "bottleneck" else ()
     given = width + classes * (recipe == "bottleneck")
     head = nn.Linear(width, classes).to(device)
+    views = [given + ours * sum(sizes[:m]) for m in range(len(sizes))]
     adversaries = nn.ModuleList(
-        mlp(given + ours * sum(sizes[:m]), *hidden, size) for m, size in enumerate(sizes)
+        Quadratic(view, classes, size) if recipe == "erase" else mlp(view, *hidden, size)
+        for view, size in zip(views, sizes, strict=True)
     ).to(device)
     trained = [*encoder.to(device).parameters(), *head.parameters()]
     optimizer = torch.optim.AdamW(trained, 2e-3, fused=True)

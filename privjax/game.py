@@ -122,6 +122,10 @@ class Players:
     chained: bool = False
     warmup: int = 0
 
+    def __hash__(self) -> int:
+        # `jit` needs a hash, and a module that holds a list, such as `nn.Sequential`, has none.
+        return hash((type(self.encoder), self.optimizer, self.adversary_steps))
+
 
 @dataclasses.dataclass(frozen=True)
 class Game:

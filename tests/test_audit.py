@@ -45,6 +45,15 @@ def test_a_leak_in_a_tiny_column_about_a_rare_class_is_found(rng):
     assert leak.majority > 0.9
 
 
+def test_a_difference_in_spread_that_changes_by_cluster_is_found(rng):
+    cluster, secret = rng.integers(4, size=ROWS), rng.integers(2, size=ROWS)
+    stretch = rng.normal(size=(4, 2, 24, 24))[cluster, secret] * 0.05 + np.eye(24)
+    spread = np.einsum("nij,nj->ni", stretch, rng.normal(size=(ROWS, 24)))
+    leak = privjax.audit(np.hstack([np.eye(4)[cluster], spread]), {"s": secret}).private["s"]
+    assert leak.attacker == "local quadratic"
+    assert leak.balanced_accuracy > 0.7
+
+
 def test_a_leak_of_a_combination_alone_is_found(rng):
     z, (a, b) = noise(rng), rng.integers(2, size=(2, ROWS))
     z[:, 0] += 4 * (a ^ b)

@@ -63,6 +63,14 @@ def test_hides_a_combination_that_neither_attribute_shows(toy):
     assert report.combined["a × b"].excess < 0.04
 
 
+def test_hides_from_neighbours_what_small_clusters_give_away():
+    rng = np.random.default_rng(0)
+    cluster = rng.integers(100, size=TOY_ROWS)
+    x = rng.normal(size=(100, 16))[cluster] + 0.05 * rng.normal(size=(TOY_ROWS, 16))
+    secret = (cluster % 2) ^ (rng.random(TOY_ROWS) < 0.1)
+    assert_hidden(fit_and_audit(x, None, {"secret": secret})[1], margin=0.06)
+
+
 @pytest.fixture(scope="module")
 def tied(toy):
     """A label that agrees with sex on 80% of rows, and that only sex predicts."""
@@ -82,7 +90,7 @@ def test_the_dial_goes_below_the_floor_at_a_cost_to_the_task(toy, tied):
 
 
 def test_a_larger_allowance_keeps_more(toy):
-    tight, loose = (fit_and_audit(toy.x, toy.y, toy.private, allowance=a)[0] for a in (0.0, 0.3))
+    tight, loose = (fit_and_audit(toy.x, toy.y, toy.private, allowance=a)[0] for a in (0.005, 0.3))
     assert explained(loose, toy.side) > explained(tight, toy.side) + 0.03
 
 

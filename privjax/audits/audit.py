@@ -36,7 +36,8 @@ def audit(
     """Measure what an encoding, from any source, keeps and what it leaks.
 
     A linear model, an MLP, boosted trees, nearest neighbours and local quadratic discriminants
-    are trained afresh for each attribute and scored on held-out rows. The result is a lower bound on leakage.
+    are trained afresh for each attribute, and scored on held-out rows. The result is a lower
+    bound on leakage.
 
     Args:
       z: the encoding, one row per case.

@@ -10,7 +10,8 @@ from privjax.layers.mask import GumbelTopK
 from privjax.layers.networks import Mlp, is_training
 
 _BLOCK = 512
-_BANDWIDTHS = (1.5, 10.0)  # Squared distances. Each step draws one from this range.
+_FAR = 256.0
+_BANDWIDTHS = (1.5, 4.0)  # Squared distances. Each step draws one from this range.
 
 
 class Selective(nn.Module):
@@ -108,10 +109,16 @@ def _neighbour_agreement(key: jax.Array, row: Summary, z: jax.Array) -> jax.Arra
     def block(z: jax.Array, label: jax.Array, suspicion: jax.Array, mark: jax.Array) -> jax.Array:
         class_mean = label.T @ suspicion / jnp.maximum(label.sum(axis=0), 1)[:, None]
         surprise = (suspicion - label @ class_mean) / jnp.sqrt(suspicion.mean(axis=0)[None] + 1e-3)
-        closeness = (2 * z @ z.T - (z**2).sum(axis=1)[None]) / bandwidth
-        others = (label @ label.T > 0) & (mark != mark.T)  # A row drawn twice is no neighbour.
-        neighbours = jax.nn.softmax(jnp.where(others, closeness, -1e9))
-        return (neighbours @ surprise * surprise).mean(axis=0)
+        # Minus the squared distance, up to a constant per row, and much less for another class.
+        queries = jnp.hstack([2 * z, -jnp.ones_like(mark), _FAR * label]) / bandwidth
+        keys = jnp.hstack([z, (z**2).sum(axis=1, keepdims=True), label])
+        closeness = jnp.where(
+            mark != mark.T, queries @ keys.T, -1e9
+        )  # No row is its own neighbour.
+        # A softmax whose sum is taken by the next product: its gradient is then a product too.
+        kernel = jnp.exp(closeness - jax.lax.stop_gradient(closeness).max(axis=1, keepdims=True))
+        sums = kernel @ jnp.hstack([surprise, jnp.ones_like(mark)])
+        return (sums[:, :-1] / sums[:, -1:] * surprise).mean(axis=0)
 
     size = min(len(z), _BLOCK)
     label = row.label if row.label.shape[1] else jnp.ones((len(z), 1))

@@ -16,7 +16,7 @@ from privjax.probes import Probe
 
 _SCOUT = Probe((256,), jitter=0.4, weight_decay=0.1)
 _ADVERSARY = QuadraticMlp((128, 128))
-_ALLOWANCE = 0.01
+_ALLOWANCE = 0.005
 _NOISE = 0.35  # In the first round, against coordinates of unit mean square.
 _MIXING = 3.0  # The first round's weight on neighbours that are suspected alike.
 _MAX_ROUNDS = 20

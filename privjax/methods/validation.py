@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.metrics import pairwise_distances_argmin
 
 from privjax import metrics
-from privjax.attackers import Panel, Trial
+from privjax.attackers import UNSEEN, Panel, Trial
 from privjax.data.splits import split
 from privjax.data.targets import Target, Targets
 
@@ -17,7 +17,11 @@ _MAX_ROWS = 8000
 _MAX_KNOWN_ROWS = 50_000
 _MAX_CLASSES_FOR_TREES = 4  # Their cost grows with the classes.
 _TOLERANCE = 0.01  # No goal is closer to chance than this.
-_ATTACKERS = ("neighbours", "local quadratic", "MLP", "trees")  # The quickest first.
+# The quickest first. For the panel, the distant rows stand in for unseen ones.
+_ATTACKERS = (
+    "neighbours",
+    *(a + UNSEEN for a in ("neighbours", "local quadratic", "MLP", "trees")),
+)
 _TEMPERATURES = np.geomspace(0.05, 1000, 100)
 
 
@@ -27,15 +31,16 @@ class Validation:
 
     Attributes:
       targets: the attributes, the label and the groups of all rows.
-      known: the training rows that attackers learn from. Each held-out row's nearest one is left
-        out, because a near copy with another value would mislead them and mask a leak.
+      distant: the training rows without each held-out row's nearest one. A near copy with
+        another value misleads an attacker and can mask a leak, so attackers learn from these.
+        It can also be the leak, so the neighbour attack tries all training rows as well.
       allowance: the balanced accuracy that an attacker may gain over the label floor.
     """
 
     targets: Targets
     train: np.ndarray
     test: np.ndarray
-    known: np.ndarray
+    distant: np.ndarray
     allowance: float
     seed: int
 
@@ -43,10 +48,10 @@ class Validation:
     def of(cls, x: np.ndarray, targets: Targets, allowance: float, seed: int) -> "Validation":
         rows, rng = np.arange(len(targets.groups)), np.random.default_rng(seed)
         train, test = split(rng, rows, targets.groups, min(_SHARE * len(rows), _MAX_ROWS))
-        known = train[:_MAX_KNOWN_ROWS]
+        distant = train[:_MAX_KNOWN_ROWS]
         if len(test):
-            known = np.delete(known, pairwise_distances_argmin(x[test], x[known]))
-        return cls(targets, train, test, known, allowance, seed)
+            distant = np.delete(distant, pairwise_distances_argmin(x[test], x[distant]))
+        return cls(targets, train, test, distant, allowance, seed)
 
     @functools.cached_property
     def goals(self) -> dict[tuple[str, ...], tuple[Target, float]]:
@@ -64,12 +69,18 @@ class Validation:
         """The lowest temperature at which a label sampled from `logits` meets the goals.
 
         At 1, a calibrated sample reveals what the true label does. Sampling costs accuracy, so
-        unless the goals are below the label floor, it starts only on clear evidence. Once it
-        does, the goals must also hold on all rows, where they are measured more precisely.
+        unless the goals are below the label floor, it starts only on clear evidence. All rows
+        give the more precise measurement, and the held-out rows the unbiased one.
         """
-        if self._label_passes(logits.argmax(axis=1), errors=1.5 * (self.allowance >= 0)):
+        everywhere, lenient = (
+            dataclasses.replace(self, test=np.arange(len(logits))),
+            self.allowance >= 0,
+        )
+        likeliest = logits.argmax(axis=1)
+        if everywhere._label_passes(likeliest, 2 * lenient, lenient * _TOLERANCE) and (
+            self._label_passes(likeliest, errors=3, margin=_TOLERANCE)
+        ):
             return 0.0
-        everywhere = dataclasses.replace(self, test=np.arange(len(logits)))
         gumbel = np.random.default_rng(self.seed).gumbel(size=logits.shape)
         for temperature in _TEMPERATURES:
             label = (logits + temperature * gumbel).argmax(axis=1)
@@ -84,11 +95,16 @@ class Validation:
         of the earlier `failures` therefore raises the evidence needed, up to a limit.
         """
         errors = min(1 + 0.3 * failures, 2.5)
-        panel = Panel(z, self.targets.groups, [Trial(self.known, self.known, self.test)], self.seed)
+        panel = Panel(
+            z,
+            self.targets.groups,
+            [Trial(self.train[:_MAX_KNOWN_ROWS], self.distant, self.test)],
+            self.seed,
+        )
         released = (label @ np.arange(label.shape[1])).astype(int)
 
         def succeeds(attacker: str, target: Target, goal: float) -> bool:
-            if attacker == "trees" and target.size > _MAX_CLASSES_FOR_TREES:
+            if attacker.startswith("trees") and target.size > _MAX_CLASSES_FOR_TREES:
                 return False
             evidence = panel.attack(target, [attacker])[attacker].evidence
             score, error = self._score(evidence.argmax(axis=1), target)
@@ -101,9 +117,9 @@ class Validation:
                 return set().union(*found)
         return set()
 
-    def _label_passes(self, label: np.ndarray, errors: float) -> bool:
+    def _label_passes(self, label: np.ndarray, errors: float, margin: float = 0) -> bool:
         scores = ((*self._score_label(label, target), goal) for target, goal in self.goals.values())
-        return all(score <= goal + errors * error for score, error, goal in scores)
+        return all(score <= goal + margin + errors * error for score, error, goal in scores)
 
     def _score_label(self, label: np.ndarray, target: Target) -> tuple[float, float]:
         evidence = target.evidence_from(label, self.train)[target.known(self.test)]

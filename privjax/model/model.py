@@ -14,6 +14,7 @@ from privjax.data.output import write_folder
 from privjax.data.targets import class_array
 from privjax.features.columns import Column, to_matrix
 from privjax.features.scaling import Scaler
+from privjax.game import Game, Params
 from privjax.methods.method import Fitted, Method, from_recipe
 from privjax.model import storage
 from privjax.model.release import in_chunks, release
@@ -54,9 +55,9 @@ class Model:
         """The probability of each of `classes`, predicted from the encoding alone."""
         if self.classes is None:
             raise ValueError("this model was fitted without a label, so it predicts nothing")
-        head = self.method.game(len(self.classes)).head
+        game = self.method.game(len(self.classes))
         matrix = to_matrix(self.columns, x)
-        return self._map(lambda z: np.asarray(_probabilities(head, self.fitted.head, z)), matrix)
+        return self._map(lambda z: np.asarray(_probabilities(game, self.fitted.head, z)), matrix)
 
     def predict(self, x: Any) -> np.ndarray:
         """The likeliest label of each row, as one of the values that `fit` was given."""
@@ -93,7 +94,7 @@ class Model:
 
     def _release(self, rows: np.ndarray) -> tuple[jax.Array, Any]:
         method, x = self.method, self.scaler.apply(rows)
-        return release(method.front, method.players.encoder, self.fitted, self.secret, x)
+        return release(method.front, method.players, self.fitted, self.secret, x)
 
     def _map(self, finish: Callable[[jax.Array], np.ndarray], matrix: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
@@ -126,5 +127,5 @@ def load(path: str | Path, *, method: Method | None = None) -> Model:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _probabilities(head: Any, params: Any, z: jax.Array) -> jax.Array:
-    return jax.nn.softmax(head.apply(params, z))
+def _probabilities(game: Game, params: Params, z: jax.Array) -> jax.Array:
+    return jax.nn.softmax(game.head.apply(params, z))

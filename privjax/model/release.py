@@ -9,11 +9,11 @@ import hashlib
 from collections.abc import Callable
 from typing import Any
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from privjax.game import Players
 from privjax.methods.method import Fitted, Front
 
 _CELLS_PER_UNIT = 16  # Rows that differ by rounding error almost always share their cells.
@@ -30,7 +30,7 @@ def make_secret(seed: int, x: np.ndarray) -> np.ndarray:
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def release(
-    front: Front, encoder: nn.Module, fitted: Fitted, secret: jax.Array, x: jax.Array
+    front: Front, players: Players, fitted: Fitted, secret: jax.Array, x: jax.Array
 ) -> tuple[jax.Array, Any]:
     """Each scaled row's z, and what the encoder sowed. No row affects another."""
     hash_key, key = jax.random.split(jax.random.wrap_key_data(secret, impl="threefry2x32"))
@@ -41,7 +41,7 @@ def release(
         first, second = (odd * cells[None]).sum(axis=1, dtype=jnp.uint32)
         keys = jax.random.split(jax.random.fold_in(jax.random.fold_in(key, first), second))
         given = front(fitted.constants, row[None], keys[0])
-        z, sown = encoder.apply(
+        z, sown = players.encoder.apply(
             fitted.encoder, given, rngs={"noise": keys[1]}, mutable="intermediates"
         )
         return z[0], sown.get("intermediates", {})
