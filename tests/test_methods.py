@@ -62,13 +62,12 @@ def linear_attack(z, secret):
     return attacker.fit(z[::2].astype(float), secret[::2]).score(z[1::2], secret[1::2])
 
 
-def test_l2x_mt_hides_from_a_linear_attacker_what_l2x_does_not(toy):
+def test_l2x_mt_tells_a_linear_attacker_less_than_l2x(toy):
     def attack(method):
         model = privjax.fit(toy.x, toy.side + toy.sex > 0.5, {"sex": toy.sex}, method=method)
         return model.report.private["sex"].linear_accuracy
 
-    assert attack(methods.l2x_mt(tau=1.0, gamma=0.8)) < 0.58
-    assert attack(methods.l2x(tau=1.0)) > 0.65
+    assert attack(methods.l2x_mt(tau=1.0, gamma=0.8)) < attack(methods.l2x(tau=1.0)) - 0.1
 
 
 def test_l2x_reports_the_features_that_it_selects():

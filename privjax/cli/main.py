@@ -1,5 +1,6 @@
 """Flags, help and errors. Nothing heavy is imported until a command runs."""
 
+import io
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -80,6 +81,8 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> None:
     name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         if name in ("--help", "-h", "help"):
             print(_overview())

@@ -98,7 +98,7 @@ def _typed(column: pd.Series, keep_text: bool, decimal: str) -> pd.Series:
     """Trim text and mark what is missing. Numbers with a few gaps in words are still numbers."""
     if pd.api.types.is_numeric_dtype(column):
         return column
-    column = column.astype("string").str.strip()
+    column = column.astype("string").str.replace("\N{NO-BREAK SPACE}", " ").str.strip()
     column = column.mask(column.isin(_MISSING))
     present = column[column.notna() & ~column.str.lower().isin(_MISSING_NUMBER)]
     if keep_text or not present.str.fullmatch(_NUMBER_LIKE).sum() > _MOSTLY * len(present):
