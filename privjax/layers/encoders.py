@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from privjax.layers.mask import GumbelTopK
 from privjax.layers.networks import Mlp, is_training
 
+_BOUND = 8.0
 _BLOCK = 512
 _FAR = 256.0
 _BANDWIDTHS = (1.5, 4.0)  # Squared distances. Each step draws one from this range.
@@ -88,7 +89,10 @@ class Transport(nn.Module):
             gate = 2 * nn.Dense(self.width)(row.label)
             features = jnp.hstack([features, nn.Dense(self.width)(given) * gate])
         move = nn.Dense(row.rest.shape[1], kernel_init=nn.initializers.zeros)(features)
-        z = row.rest + move + row.noise * jax.random.normal(self.make_rng("noise"), move.shape)
+        # The signal is bounded, so that enough noise drowns it whatever the encoder has learned.
+        signal = _BOUND * jnp.tanh((row.rest + move) / _BOUND)
+        noise = row.noise * jax.random.normal(self.make_rng("noise"), move.shape)
+        z = (signal + noise) / jnp.maximum(row.noise, 1)
         if is_training(self):
             self.sow("penalties", "move", jnp.mean(move**2))
             agreement = _neighbour_agreement(self.make_rng("dropout"), row, z)

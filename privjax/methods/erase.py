@@ -54,7 +54,7 @@ def erase(*, allowance: float = _ALLOWANCE, width: int = 32) -> Method:
     )
     plan = functools.partial(_plan, allowance=allowance, width=width)
     return Method(
-        players, gamma=4.0, task_weight=0.0, steps=1300, batch_size=512, front=_front, plan=plan
+        players, gamma=4.0, task_weight=0.0, steps=1100, batch_size=512, front=_front, plan=plan
     )
 
 
@@ -105,6 +105,11 @@ def _plan(job: Job, allowance: float, width: int) -> Fitted:
         failed += [name in leaking for name in job.targets.private]
         steps = 0 if job.steps else _STEPS_PER_ROUND
     assert state is not None
+    # A leak that was found is now just too small to see, so the noise gets a margin. The last
+    # steps use all rows.
+    constants["noise"] *= np.float32(1.1 ** min(failures, 4))
+    trainer = job.trainer(constants, np.arange(len(job.x)))
+    state = trainer.run(state, weights, 0 if job.steps else _STEPS_PER_ROUND, job.on_steps)
     return Fitted.of(constants, state)
 
 

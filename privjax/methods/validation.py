@@ -72,10 +72,8 @@ class Validation:
         unless the goals are below the label floor, it starts only on clear evidence. All rows
         give the more precise measurement, and the held-out rows the unbiased one.
         """
-        everywhere, lenient = (
-            dataclasses.replace(self, test=np.arange(len(logits))),
-            self.allowance >= 0,
-        )
+        everywhere = dataclasses.replace(self, test=np.arange(len(logits)))
+        lenient = self.allowance >= 0
         likeliest = logits.argmax(axis=1)
         if everywhere._label_passes(likeliest, 2 * lenient, lenient * _TOLERANCE) and (
             self._label_passes(likeliest, errors=3, margin=_TOLERANCE)
@@ -95,12 +93,8 @@ class Validation:
         of the earlier `failures` therefore raises the evidence needed, up to a limit.
         """
         errors = min(1 + 0.3 * failures, 2.5)
-        panel = Panel(
-            z,
-            self.targets.groups,
-            [Trial(self.train[:_MAX_KNOWN_ROWS], self.distant, self.test)],
-            self.seed,
-        )
+        trial = Trial(self.train[:_MAX_KNOWN_ROWS], self.distant, self.test)
+        panel = Panel(z, self.targets.groups, [trial], self.seed)
         released = (label @ np.arange(label.shape[1])).astype(int)
 
         def succeeds(attacker: str, target: Target, goal: float) -> bool:
