@@ -23,6 +23,7 @@ _MAX_ROUNDS = 20
 _STEPS_PER_ROUND = 300
 _ROWS_WANTED = (4000, 20_000)  # As many labelled rows as there are rows, within these bounds.
 _WHITENING = 0.7  # 0 leaves the components' variances as they are, and 1 makes them equal.
+_WHITENING_WITHOUT_LABEL = 0.2  # The strong components then carry what a label would.
 _MARGIN_WEIGHT = 0.3
 
 
@@ -138,7 +139,7 @@ def _fit_basis(job: Job, constants: Constants, rows: np.ndarray, width: int) -> 
     variance, axes = np.linalg.eigh(residual.T @ residual / len(rows))
     width = int(np.clip((variance > 1e-6 * variance[-1]).sum(), 1, width))
     variance, axes = np.maximum(variance[::-1][:width], 1e-6), axes[:, ::-1][:, :width]
-    gain = variance ** (-_WHITENING / 2)
+    gain = variance ** (-(_WHITENING if label.shape[1] else _WHITENING_WITHOUT_LABEL) / 2)
     basis = axes * gain / np.sqrt(np.mean(variance * gain**2))
     return {"basis": basis.astype(np.float32), "explained": (slopes @ basis).astype(np.float32)}
 
