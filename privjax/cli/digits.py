@@ -16,7 +16,7 @@ def slant(images: np.ndarray) -> np.ndarray:
     return -(ink * row * column).sum(axis=(1, 2)) / (ink * row**2).sum(axis=(1, 2))
 
 
-def demo(steps: int = 500) -> str:
+def demo(steps: int = 1000) -> str:
     """Fit on half of scikit-learn's digits, and attack the other half."""
     digits = load_digits()
     x, y, shear = digits.data, digits.target, slant(digits.images)
