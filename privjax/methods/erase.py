@@ -38,6 +38,7 @@ def erase(*, allowance: float = _ALLOWANCE, width: int = 32) -> Method:
        that also see the predicted label learn nothing more from it, and neither do neighbours.
     4. Fresh attackers are scored on held-out rows. While one gains more than `allowance` over
        the label floor, the noise and that attribute's weights rise and the game goes on.
+    5. The noise gains a margin for each round that failed, and the last steps use all rows.
 
     The game cannot touch the predicted label, so hiding costs the task nothing. Only when that
     label itself reveals more than is allowed is it sampled, at the lowest temperature that will do.

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from privjax.audits.report import Report
@@ -128,4 +129,4 @@ def load(path: str | Path, *, method: Method | None = None) -> Model:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _probabilities(game: Game, params: Params, z: jax.Array) -> jax.Array:
-    return jax.nn.softmax(game.head.apply(params, z))
+    return jax.nn.softmax(jnp.asarray(game.head.apply(params, z)))
