@@ -94,10 +94,9 @@ class Panel:
     def _probabilities(
         self, name: str, target: Target, train: np.ndarray, test: np.ndarray
     ) -> np.ndarray:
-        train_part, check = split(
-            np.random.default_rng(self.seed), train, self.groups, len(train) / 8
-        )
         if name == "MLP":
+            rng = np.random.default_rng(self.seed)
+            train_part, check = split(rng, train, self.groups, len(train) / 8)
             probe, key = Probe(), jax.random.key(np.uint32(self.seed))
             params = probe.fit(key, self._on_device, target, train_part, check)
             return softmax(np.asarray(probe.logits(params, self._on_device))[test], axis=1)

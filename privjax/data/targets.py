@@ -25,7 +25,6 @@ class Target:
 
     codes: np.ndarray
     classes: np.ndarray
-    binned: bool = False
 
     @property
     def size(self) -> int:
@@ -121,7 +120,7 @@ def _attribute(column: pd.Series) -> Target:
     index = np.searchsorted(np.union1d(cuts, np.nextafter(common, -np.inf)), values)
     codes = pd.factorize(np.where(np.isnan(values), np.nan, index), sort=True)[0].astype(np.int32)
     ranges = (values[codes == code] for code in range(codes.max() + 1))
-    return Target(codes, np.array([f"{r.min():g} to {r.max():g}" for r in ranges]), binned=True)
+    return Target(codes, np.array([f"{r.min():g} to {r.max():g}" for r in ranges]))
 
 
 def _is_continuous(column: pd.Series) -> bool:

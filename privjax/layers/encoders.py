@@ -116,9 +116,8 @@ def _neighbour_agreement(key: jax.Array, row: Summary, z: jax.Array) -> jax.Arra
         # Minus the squared distance, up to a constant per row, and much less for another class.
         queries = jnp.hstack([2 * z, -jnp.ones_like(mark), _FAR * label]) / bandwidth
         keys = jnp.hstack([z, (z**2).sum(axis=1, keepdims=True), label])
-        closeness = jnp.where(
-            mark != mark.T, queries @ keys.T, -1e9
-        )  # No row is its own neighbour.
+        # No row is its own neighbour.
+        closeness = jnp.where(mark != mark.T, queries @ keys.T, -1e9)
         # A softmax whose sum is taken by the next product: its gradient is then a product too.
         kernel = jnp.exp(closeness - jax.lax.stop_gradient(closeness).max(axis=1, keepdims=True))
         sums = kernel @ jnp.hstack([surprise, jnp.ones_like(mark)])
