@@ -4,22 +4,47 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from privjax import game, layers, methods
+    from privjax import datasets, game, layers, methods, metrics, split
     from privjax.audits.audit import audit
     from privjax.audits.report import Report
+    from privjax.data.tables import read_table
+    from privjax.estimator import PrivacyEncoder
+    from privjax.features.embedding import embed_text
     from privjax.fitting import fit
     from privjax.model.model import Model, load
+    from privjax.stacking import fit_many
     from privjax.sweeping import sweep
 
-__all__ = ["Model", "Report", "audit", "fit", "game", "layers", "load", "methods", "sweep"]
+__all__ = [
+    "Model",
+    "PrivacyEncoder",
+    "Report",
+    "audit",
+    "datasets",
+    "embed_text",
+    "fit",
+    "fit_many",
+    "game",
+    "layers",
+    "load",
+    "methods",
+    "metrics",
+    "read_table",
+    "split",
+    "sweep",
+]
 
 # Names load on first use, so that `privjax --help` does not wait for JAX.
 _HOMES = {
     "Model": "model.model",
+    "PrivacyEncoder": "estimator",
     "Report": "audits.report",
     "audit": "audits.audit",
+    "embed_text": "features.embedding",
     "fit": "fitting",
+    "fit_many": "stacking",
     "load": "model.model",
+    "read_table": "data.tables",
     "sweep": "sweeping",
 }
 

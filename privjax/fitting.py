@@ -1,28 +1,37 @@
 """`privjax.fit`: from the user's data to a model and its audit."""
 
+import contextlib
 import dataclasses
 import itertools
+import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
+import jax
 import numpy as np
 
-from privjax.audits.audit import audit_targets, column_names
+from privjax.audits.audit import audit_targets
 from privjax.audits.report import Report
+from privjax.audits.wire import audit_wire
+from privjax.checkpoints import Checkpoints, digest
+from privjax.data.rows import mapped
 from privjax.data.splits import split
-from privjax.data.targets import Targets
-from privjax.features.columns import Column, describe, to_matrix
 from privjax.features.scaling import Scaler
+from privjax.features.sequences import Sequences
 from privjax.methods import erase
-from privjax.methods.method import Job, Method
+from privjax.methods.job import Fitted, Job
+from privjax.methods.method import Method
 from privjax.model.model import Model
 from privjax.model.release import make_secret
-from privjax.progress import progress_bar
-from privjax.settings import COUNT, SEED, checked
+from privjax.preparing import Data, Inputs, Names
+from privjax.running import Runner, Stage
+from privjax.settings import COUNT, DEFAULT_TEXT_MODEL, SEED, checked, checked_dtype
+from privjax.split.client import Client
+from privjax.split.transport import Server
 
-HELD_OUT_SHARE = 0.2
-MAX_HELD_OUT_ROWS = 20_000
 _SELECTION_SHOWN = 20
+_MAX_SEEN_ROWS_AUDITED = 100_000
 
 
 def fit(
@@ -32,103 +41,149 @@ def fit(
     *,
     method: Method | None = None,
     groups: Any = None,
+    text: Names = (),
+    image: Names = (),
+    text_model: str | Path = DEFAULT_TEXT_MODEL,
     seed: int = 0,
     steps: int | None = None,
     batch_size: int | None = None,
+    dtype: str = "float32",
     audit: bool = True,
+    server: Server | str | None = None,
+    checkpoints: str | Path | None = None,
+    logdir: str | Path | None = None,
     progress: bool = False,
 ) -> Model:
     """Learn an encoding of `x` that keeps the task `y` and hides the `private` attributes.
 
     Args:
-      x: an array of shape (rows, features), or a table of numeric and categorical columns. A
-        column that has the name of the label, an attribute or the groups is not a feature.
+      x: an array of shape (rows, features), which may be memory-mapped; texts; images or their
+        paths; or a table. A table's column that has the name of the label, an attribute or the
+        groups is not a feature.
       y: the task's class labels. `erase` and `leace` also work without.
       private: each attribute's values by name. None and NaN are missing. Numbers with more than
         20 distinct values count as continuous, and are cut into five ranges.
       method: from `privjax.methods`. The default is `erase()`.
       groups: who or what each row belongs to. A group is never split by holding rows out.
+      text: the table's columns of raw text.
+      image: the table's columns of images or their paths.
+      text_model: the hub name or folder of the frozen model that reads text.
       seed: of everything random. The same call gives the same model.
       steps: train for exactly this many steps, and not as long as the method chooses.
-      batch_size: rows per step, if not the method's own.
+      batch_size: rows per step over all devices, if not the method's own.
+      dtype: "bfloat16" trains dense and convolutional layers in that. All else stays float32.
       audit: hold out a fifth of the rows and audit the encoding on them, as `model.report`.
+      server: "HOST:PORT" or a `privjax.split.Server`, which then trains the task head.
+      checkpoints: a folder from which the same call resumes if it is interrupted.
+      logdir: a folder for losses that TensorBoard reads.
       progress: show progress bars.
 
     Raises:
       ValueError: for bad input, before any training.
       FloatingPointError: if training diverged.
+      ConnectionError: if the server stays silent.
     """
-    data, seed = Data.of(x, y, private, groups), checked("seed", seed, SEED)
-    rows = np.arange(len(data.x))
-    train = data.hold_out(rows, seed)[0] if audit else rows
-    model = train_model(data.take(train), method or erase(), seed, steps, batch_size, progress)
+    inputs = Inputs.of(x, y, private, groups, text, image)
+    method, seed = inputs.check(method or erase()), checked("seed", seed, SEED)
+    schedule, dtype = Schedule.of(steps, batch_size), checked_dtype(dtype)
+    rows, server = np.arange(len(inputs)), Server(server) if isinstance(server, str) else server
+    train, held = inputs.hold_out(rows, seed) if audit else (rows, rows[:0])
+    if server and (inputs.targets.label is None or jax.process_count() > 1):
+        raise ValueError("training with a server needs a task label, and a client of one process")
+
+    def run() -> dict[str, str]:
+        share = server and server.local_share
+        named = {"seed": seed, "dtype": dtype, "audit": audit, "server": share, **vars(schedule)}
+        named |= {"text": (inputs.text, str(text_model)), "data": digest(inputs.arrays())}
+        named["method"] = (method.name, method.settings) if method.name else method
+        return {name: re.sub(r" at 0x\w+", "", repr(value)) for name, value in named.items()}
+
+    with contextlib.ExitStack() as stack:
+        kept = stack.enter_context(Checkpoints(checkpoints, run))
+        client = stack.enter_context(Client(server, kept)) if server else None
+        runner = Runner(kept, client, logdir, dtype, progress)
+        data = inputs.read(method.reading, train, str(text_model), seed, runner)
+        training = Training.of(data.take(train) if audit else data, schedule)
+        with runner.stage("fit", training.data.targets, steps or method.steps) as stage:
+            model = training.model(method, seed, method.plan(training.job(method, seed, stage)))
     if not audit:
         return model
-    return dataclasses.replace(model, report=audit_model(model, data, train, seed, progress))
+    report = audit_model(model, data, train, held, seed, progress)
+    if stage.traffic:
+        report = dataclasses.replace(
+            report, **audit_wire(*stage.traffic, training.data.targets, seed)
+        )
+    return dataclasses.replace(model, report=report)
 
 
-class Data(NamedTuple):
-    """Checked input."""
+@dataclasses.dataclass(frozen=True)
+class Schedule:
+    """The user's choices, or None for the method's own."""
 
-    columns: list[Column]
-    x: np.ndarray
-    targets: Targets
+    steps: int | None
+    batch_size: int | None
 
     @classmethod
-    def of(cls, x: Any, y: Any, private: Mapping[str, Any] | None, groups: Any) -> "Data":
-        columns = describe(x, column_names(y, private, groups))
-        matrix = to_matrix(columns, x)
-        return cls(columns, matrix, Targets.of(len(matrix), y, private, groups))
-
-    def take(self, rows: np.ndarray) -> "Data":
-        return Data(self.columns, self.x[rows], self.targets.take(rows))
-
-    def hold_out(self, rows: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
-        size = min(HELD_OUT_SHARE * len(rows), MAX_HELD_OUT_ROWS)
-        kept, held = split(np.random.default_rng([seed, 1]), rows, self.targets.groups, size)
-        if not len(held):
-            raise ValueError("all rows are in one group, so none can be held out for the audit")
-        return kept, held
+    def of(cls, steps: Any, batch_size: Any) -> "Schedule":
+        given = {"steps": steps, "batch_size": batch_size}
+        return cls(*(v if v is None else checked(name, v, COUNT) for name, v in given.items()))
 
 
-def train_model(
-    data: Data, method: Method, seed: int, steps: int | None, batch_size: int | None, progress: bool
-) -> Model:
-    """Fit `method` on all of `data`."""
-    check_method(method, data.targets)
-    steps = None if steps is None else checked("steps", steps, COUNT)
-    batch_size = checked(
-        "batch_size", method.batch_size if batch_size is None else batch_size, COUNT
-    )
-    scaler = Scaler.tempered(data.x)
-    if not scaler.spread.any():
-        raise ValueError("every feature is constant, so there is nothing to encode")
-    x, total = scaler.apply(data.x), steps or method.steps
-    with progress_bar("fit", total, progress) as bar:
-        fitted = method.plan(Job(method, x, data.targets, seed, steps, batch_size, bar.update))
-    classes = None if data.targets.label is None else data.targets.label.classes
-    private = list(data.targets.private)
-    return Model(method, data.columns, classes, private, scaler, fitted, make_secret(seed, x))
+@dataclasses.dataclass(frozen=True)
+class Training:
+    """The training rows, scaled once for any number of fits."""
 
+    data: Data
+    schedule: Schedule
+    scaler: Scaler | None
+    x: Any
 
-def audit_model(model: Model, data: Data, train: np.ndarray, seed: int, progress: bool) -> Report:
-    """Audit on the rows of `data` other than `train`."""
-    seen = np.isin(np.arange(len(data.x)), train)
-    report = audit_targets(model.encode(data.x), data.targets, data.x, seen, seed, progress)
-    selection = itertools.islice(model.selection(data.x[~seen]).items(), _SELECTION_SHOWN)
-    return dataclasses.replace(report, selection=dict(selection))
+    @classmethod
+    def of(cls, data: Data, schedule: Schedule) -> "Training":
+        if isinstance(x := data.features.x, Sequences):
+            return cls(data, schedule, None, x)
+        scaler = Scaler.tempered(x)
+        if not scaler.spread.any():
+            raise ValueError("every feature is constant, so there is nothing to encode")
+        return cls(data, schedule, scaler, mapped(scaler.apply, x))
 
-
-def check_method(method: Method, targets: Targets) -> Method:
-    """`method`, if it can be fitted to `targets`."""
-    if not isinstance(method, Method):
-        raise ValueError(
-            f"method must be the result of a call such as methods.erase(); got {method!r}"
+    def job(self, method: Method, seed: int, stage: Stage) -> Job:
+        label, private, steps = (
+            self.data.targets.label,
+            self.data.targets.private,
+            self.schedule.steps,
         )
-    name = method.name or "this method"
-    if targets.label is None and method.task_weight != 0:
-        raise ValueError(f"{name} needs a task label; erase and leace work without one")
-    if not targets.private and (method.players.adversary_steps or method.task_weight == 0):
-        raise ValueError(f"{name} needs at least one private attribute to hide")
-    method.weights(list(targets.private))
-    return method
+        return Job(
+            game=method.game(label.size if label else 0, [t.size for t in private.values()]),
+            weights=method.weights(list(private)),
+            front=method.front,
+            x=self.x,
+            targets=self.data.targets,
+            seed=seed,
+            steps=steps or method.steps,
+            exact=steps is not None,
+            batch_size=self.schedule.batch_size or checked("batch_size", method.batch_size, COUNT),
+            stage=stage,
+        )
+
+    def model(self, method: Method, seed: int, fitted: Fitted) -> Model:
+        targets, secret = self.data.targets, make_secret(seed, self.data.features, self.x)
+        classes = None if targets.label is None else targets.label.classes
+        columns, private = self.data.columns, list(targets.private)
+        return Model(method, columns, classes, private, self.scaler, fitted, secret)
+
+
+def audit_model(
+    model: Model, data: Data, seen: np.ndarray, held: np.ndarray, seed: int, progress: bool
+) -> Report:
+    """Audit on the `held` rows. Attackers also learn from those `seen` in fitting."""
+    if len(seen) > _MAX_SEEN_ROWS_AUDITED:
+        rng = np.random.default_rng([seed, 3])
+        seen = split(rng, seen, data.targets.groups, _MAX_SEEN_ROWS_AUDITED)[1]
+    rows = np.union1d(seen, held)
+    part, is_seen = data.take(rows), np.isin(rows, seen)
+    z, raw = model.encode(part.features), part.features.vectors()
+    report = audit_targets(z, part.targets, raw, is_seen, seed, progress)
+    selection = model.selection(data.features.take(held)).items()
+    shown = dict(itertools.islice(selection, _SELECTION_SHOWN))
+    return dataclasses.replace(report, selection=shown, epsilon=model.epsilon)

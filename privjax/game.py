@@ -11,6 +11,7 @@ to be bad. Here it is a minimax game.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -18,11 +19,10 @@ import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import optax
 
 from privjax.layers.networks import Classifier, Mlp
+from privjax.optimizers import Adam, Optimizer, Params, Player
 
-Params = Any
 Pullback = Callable[[jax.Array], Params]
 
 
@@ -49,48 +49,12 @@ class Losses(NamedTuple):
     penalty: jax.Array
 
 
-class Player(NamedTuple):
-    """One network's parameters, their running average, and its optimiser's state."""
-
-    params: Params
-    average: Params
-    optimizer: optax.OptState
-
-
 class State(NamedTuple):
     step: jax.Array
     key: jax.Array
     encoder: Player
     head: Player
     adversaries: Player
-
-
-@dataclasses.dataclass(frozen=True)
-class Adam:
-    """AdamW that also averages its iterates. Players circle an equilibrium; their average settles.
-
-    Attributes:
-      window: about how many of the latest steps the average covers.
-    """
-
-    learning_rate: float = 2e-3
-    momentum: float = 0.9
-    weight_decay: float = 1e-2
-    window: int = 100
-
-    def init(self, params: Params) -> Player:
-        return Player(params, jax.tree.map(jnp.copy, params), self._optax().init(params))
-
-    def update(self, player: Player, gradient: Params) -> Player:
-        updates, optimizer = self._optax().update(gradient, player.optimizer, player.params)
-        params = optax.apply_updates(player.params, updates)
-        # Early on the window is a quarter of the steps taken, so the start is soon forgotten.
-        count = optax.tree.get(optimizer, "count")
-        rate = jnp.maximum(1 / self.window, 4 / (count + 3))
-        return Player(params, optax.incremental_update(params, player.average, rate), optimizer)
-
-    def _optax(self) -> optax.GradientTransformation:
-        return optax.adamw(self.learning_rate, self.momentum, weight_decay=self.weight_decay)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,18 +73,22 @@ class Players:
       chained: each adversary also sees the attributes before its own. By the chain rule their
         losses then add up to that of one adversary for all combinations of the attributes.
       warmup: steps over which the adversaries' weights rise from zero.
+      draws: in training the encoder returns this many noisy copies of its batch, one after another.
+      balanced_task: the head weighs all classes equally.
     """
 
     encoder: nn.Module
     head: nn.Module = dataclasses.field(default_factory=Mlp)
     adversary: nn.Module = dataclasses.field(default_factory=Mlp)
-    optimizer: Adam = dataclasses.field(default_factory=Adam)
-    adversary_optimizer: Adam = dataclasses.field(default_factory=Adam)
+    optimizer: Optimizer = dataclasses.field(default_factory=Adam)
+    adversary_optimizer: Optimizer = dataclasses.field(default_factory=Adam)
     adversary_steps: int = 1
     balanced: bool = False
     given_label: bool = False
     chained: bool = False
     warmup: int = 0
+    draws: int = 1
+    balanced_task: bool = False
 
     def __hash__(self) -> int:
         # `jit` needs a hash, and a module that holds a list, such as `nn.Sequential`, has none.
@@ -129,11 +97,12 @@ class Players:
 
 @dataclasses.dataclass(frozen=True)
 class Game:
-    """A pure `init` and `step` pair. Both can go under `jit`, `scan` and `vmap`.
+    """A pure `init` and `step` pair. Both can go under `jit`, `scan`, `vmap` and `pmap`.
 
     Attributes:
       classes: how many values the task label has; 0 if there is none.
       attributes: how many values each private attribute has.
+      axis_name: under `pmap`, the axis over which the batch is split. `jit` needs none.
 
     >>> game = Game(Players(encoder=nn.Dense(4)), classes=2, attributes=(3,))
     >>> batch = Batch(jnp.eye(3), jnp.array([0, 1, 0]), (jnp.array([2, -1, 0]),))
@@ -146,6 +115,7 @@ class Game:
     players: Players
     classes: int = 0
     attributes: tuple[int, ...] = ()
+    axis_name: str | None = None
 
     @property
     def head(self) -> Classifier:
@@ -161,7 +131,7 @@ class Game:
         z, encoder = self.players.encoder.init_with_output(
             {"params": first, **_streams(first)}, batch.x
         )
-        views = self._views(z, batch)
+        views = self._views(z, self._per_draw(batch))
         adversaries = [a.init(keys[m], views[m]) for m, a in enumerate(self.adversaries)]
         return State(
             step=jnp.zeros((), jnp.int32),
@@ -172,14 +142,18 @@ class Game:
         )
 
     def step(self, state: State, batch: Batch, weights: Weights) -> tuple[State, Losses]:
+        batch = self._per_draw(batch)
         z, penalty, pullback = self.encode(state, batch.x)
         head, z_gradient, task = self.serve(state.head, z, batch.label)
         state, private = self.absorb(state, batch, weights, z, z_gradient, pullback)
-        return state._replace(head=head), Losses(task, private, penalty)
+        return state._replace(head=head), self._mean(Losses(task, private, penalty))
 
     def encode(self, state: State, x: Any) -> tuple[jax.Array, jax.Array, Pullback]:
         """Return z, the encoder's penalty, and a map from a gradient at z to the encoder's own."""
-        streams = _streams(jax.random.fold_in(state.key, state.step))
+        key = jax.random.fold_in(state.key, state.step)
+        if self.axis_name:
+            key = jax.random.fold_in(key, jax.lax.axis_index(self.axis_name))
+        streams = _streams(key)
 
         def forward(params: Params) -> tuple[jax.Array, jax.Array]:
             z, sown = self.players.encoder.apply(params, x, rngs=streams, mutable="penalties")
@@ -197,10 +171,11 @@ class Game:
             return head, jnp.zeros_like(z), jnp.zeros(())
 
         def loss(params: Params, z: jax.Array) -> jax.Array:
-            return cross_entropy(self.head.apply(params, z), label)
+            logits = self.head.apply(params, z)
+            return cross_entropy(logits, label, self.players.balanced_task, self._mean)
 
         value, (gradient, z_gradient) = jax.value_and_grad(loss, (0, 1))(head.params, z)
-        return self.players.optimizer.update(head, gradient), z_gradient, value
+        return self.players.optimizer.update(head, self._mean(gradient)), z_gradient, value
 
     def absorb(
         self,
@@ -216,23 +191,29 @@ class Game:
         losses = jnp.zeros(0)
         for _ in range(self.players.adversary_steps):
             gradient = jax.grad(lambda p: self._attack(p, z, batch).sum())(adversaries.params)
-            adversaries = self.players.adversary_optimizer.update(adversaries, gradient)
+            adversaries = self.players.adversary_optimizer.update(adversaries, self._mean(gradient))
         if self.adversaries:
             losses, vjp = jax.vjp(lambda z: self._attack(adversaries.params, z, batch), z)
             ramp = jnp.minimum(1, (state.step + 1) / (self.players.warmup + 1))
             z_gradient -= vjp(ramp * weights.private)[0]
-        encoder = self.players.optimizer.update(state.encoder, pullback(z_gradient))
+        encoder = self.players.optimizer.update(state.encoder, self._mean(pullback(z_gradient)))
         return state._replace(step=state.step + 1, encoder=encoder, adversaries=adversaries), losses
 
     def _attack(self, params: Params, z: jax.Array, batch: Batch) -> jax.Array:
         """Each adversary's loss."""
-        views, balanced = self._views(z, batch), self.players.balanced
-        return jnp.array(
-            [
-                cross_entropy(adversary.apply(params[m], views[m]), batch.private[m], balanced)
-                for m, adversary in enumerate(self.adversaries)
-            ]
-        )
+        loss = functools.partial(cross_entropy, balanced=self.players.balanced, mean=self._mean)
+        views = self._views(z, batch)
+        logits = [
+            adversary.apply(params[m], views[m]) for m, adversary in enumerate(self.adversaries)
+        ]
+        return jnp.array(list(map(loss, logits, batch.private)))
+
+    def _mean(self, tree: Any) -> Any:
+        return jax.lax.pmean(tree, self.axis_name) if self.axis_name else tree
+
+    def _per_draw(self, batch: Batch) -> Batch:
+        targets = jax.tree.map(lambda a: jnp.tile(a, self.players.draws), batch[1:])
+        return Batch(batch.x, *targets)
 
     def _views(self, z: jax.Array, batch: Batch) -> list[jax.Array]:
         """What each adversary sees."""
@@ -246,12 +227,26 @@ class Game:
         return views
 
 
-def cross_entropy(logits: Any, target: jax.Array, balanced: bool = False) -> jax.Array:
-    """Mean cross-entropy over the rows whose target is not -1; zero if there are none."""
+def cross_entropy(
+    logits: Any,
+    target: jax.Array,
+    balanced: bool = False,
+    mean: Callable[[jax.Array], jax.Array] = lambda count: count,
+) -> jax.Array:
+    """Mean cross-entropy over the rows whose target is not -1; zero if there are none.
+
+    `mean` averages over the devices that share a batch, whose results then average to its loss.
+    """
     weights = jax.nn.one_hot(target, logits.shape[1])
     if balanced:
-        weights /= jnp.maximum(weights.sum(axis=0, keepdims=True), 1)
-    return -(weights * jax.nn.log_softmax(logits)).sum() / jnp.maximum(weights.sum(), 1)
+        weights /= jnp.maximum(mean(weights.sum(axis=0, keepdims=True)), 1e-6)
+    return -(weights * jax.nn.log_softmax(logits)).sum() / jnp.maximum(mean(weights.sum()), 1e-6)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def probabilities(game: Game, head: Params, z: jax.Array) -> jax.Array:
+    """What a head with these parameters predicts from z."""
+    return jax.nn.softmax(jnp.asarray(game.head.apply(head, z)))
 
 
 def _streams(key: jax.Array) -> dict[str, jax.Array]:

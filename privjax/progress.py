@@ -5,5 +5,12 @@ from typing import Any
 from tqdm.auto import tqdm
 
 
-def progress_bar(name: str, total: int, shown: bool) -> Any:
-    return tqdm(desc=name, total=total, disable=None if shown else True, leave=False)
+class Bar(tqdm):
+    def __init__(self, *arguments: Any, shown: bool = True, **options: Any) -> None:
+        super().__init__(
+            *arguments, **options | {"disable": None if shown else True, "leave": False}
+        )
+
+
+def progress_bar(name: str, total: int, shown: bool) -> Bar:
+    return Bar(desc=name, total=total, shown=shown)

@@ -10,22 +10,29 @@ import numpy as np
 import pandas as pd
 
 from privjax.audits import pages
-from privjax.audits.audit import audit_targets
 from privjax.audits.report import MARGIN, Report, table
-from privjax.data.output import write_folder
-from privjax.fitting import Data, audit_model, check_method, train_model
+from privjax.audits.screen import screen
+from privjax.data.output import to_csv, write_folder
+from privjax.fitting import Schedule, audit_model
 from privjax.methods.method import from_recipe
 from privjax.model.model import Model
+from privjax.preparing import Inputs, Names
 from privjax.progress import progress_bar
-from privjax.settings import SEED, checked
+from privjax.running import Runner
+from privjax.settings import DEFAULT_TEXT_MODEL, SEED, checked, checked_dtype
+from privjax.stacking import fit_all
+
+_MAX_KNOWN_ROWS = 20_000  # Training rows that the screening attackers learn from.
 
 
 class Point(NamedTuple):
-    """One setting, scored on validation rows. `excess` is its worst leak above the floor."""
+    """A setting and seed, scored on validation rows. `excess` is its worst leak above the floor."""
 
     settings: dict[str, Any]
+    seed: int
     accuracy: float
     excess: float
+    model: Model
 
     @property
     def name(self) -> str:
@@ -36,8 +43,9 @@ class Point(NamedTuple):
 class Sweep:
     """Every point, and the chosen one with its model.
 
-    The choice is the most accurate point within two points of the label floor, or else the least
-    leaky. `model.report` comes from test rows that had no part in it.
+    The choice is the most accurate setting within two points of the label floor, or else the least
+    leaky, by its mean over the seeds; `model` has the first seed. `model.report` comes from test
+    rows that had no part in the choice.
     """
 
     FILES: ClassVar = ("sweep.csv", *Report.FILES)
@@ -49,7 +57,12 @@ class Sweep:
     def to_frame(self) -> pd.DataFrame:
         return pd.DataFrame(
             point.settings
-            | {"accuracy": point.accuracy, "excess": point.excess, "chosen": point is self.chosen}
+            | {
+                "seed": point.seed,
+                "accuracy": point.accuracy,
+                "excess": point.excess,
+                "chosen": point is self.chosen,
+            }
             for point in self.points
         )
 
@@ -62,14 +75,17 @@ class Sweep:
         """Write sweep.csv and the report into the folder `path`."""
         assert self.model.report
         files = self.model.report.files() | {
-            "sweep.csv": self.to_frame().to_csv(index=False).encode(),
+            "sweep.csv": to_csv(self.to_frame()),
             "report.html": self.to_html().encode(),
         }
         write_folder(Path(path), files, overwrite)
 
+    def _repr_html_(self) -> str:
+        return pages.framed(self.to_html())
+
     def __str__(self) -> str:
-        rows = [[point.name, point.accuracy, point.excess] for point in self.points]
-        points = table(["on validation rows", "task accuracy", "leak above floor"], rows)
+        rows = [[p.name, p.seed, p.accuracy, p.excess] for p in self.points]
+        points = table(["on validation rows", "seed", "task accuracy", "leak above floor"], rows)
         return f"{points}\n\nChosen: {self.chosen.name}. On test rows:\n\n{self.model.report}"
 
 
@@ -81,34 +97,57 @@ def sweep(
     method: str,
     grid: Mapping[str, Sequence[Any]],
     groups: Any = None,
+    text: Names = (),
+    image: Names = (),
+    text_model: str | Path = DEFAULT_TEXT_MODEL,
     seed: int = 0,
+    seeds: Sequence[int] | None = None,
     steps: int | None = None,
     batch_size: int | None = None,
+    dtype: str = "float32",
     progress: bool = False,
 ) -> Sweep:
     """Fit the recipe named `method` at every combination in `grid`, such as `{"tau": [0.2, 0.4]}`.
 
+    Points that differ only in their loss weights and seeds are trained as one vectorised run.
+
+    Args:
+      seeds: fit each setting with each of these, and not only with `seed`. `seed` still decides
+        the splits.
+
     The other arguments are those of `fit`.
     """
-    data, seed = Data.of(x, y, private, groups), checked("seed", seed, SEED)
-    if not (data.targets.label and data.targets.private and all(map(len, grid.values()))):
+    inputs, seed = Inputs.of(x, y, private, groups, text, image), checked("seed", seed, SEED)
+    seeds = [seed] if seeds is None else seeds
+    if not (inputs.targets.label and inputs.targets.private and all(map(len, grid.values()))):
         raise ValueError("a sweep needs a label, a private attribute and a value for each setting")
     combinations = [dict(zip(grid, v, strict=True)) for v in itertools.product(*grid.values())]
-    methods = [check_method(from_recipe(method, each), data.targets) for each in combinations]
+    methods = [from_recipe(method, each) for each in combinations]
+    visible, test = inputs.hold_out(np.arange(len(inputs)), seed)
+    train, validation = inputs.hold_out(visible, seed)
+    schedule, runner = (
+        Schedule.of(steps, batch_size),
+        Runner(dtype=checked_dtype(dtype), progress=progress),
+    )
+    fits = fit_all(inputs, train, methods, seeds, schedule, str(text_model), seed, runner)
 
-    visible = data.hold_out(np.arange(len(data.x)), seed)[0]
-    tuning = data.take(visible)
-    train = tuning.hold_out(np.arange(len(visible)), seed)[0]
-    seen, points, models = np.isin(np.arange(len(visible)), train), [], []
-    with progress_bar("sweep", len(methods), progress) as bar:
-        for each in methods:
-            models.append(train_model(tuning.take(train), each, seed, steps, batch_size, False))
-            report = audit_targets(models[-1].encode(tuning.x), tuning.targets, None, seen, seed)
-            accuracy = report.task.accuracy if report.task else 0.0
-            points.append(Point({key: each.settings[key] for key in grid}, accuracy, report.excess))
-            bar.update()
-
-    chosen = min(points, key=lambda point: (max(point.excess, MARGIN), -point.accuracy))
-    model = models[points.index(chosen)]
-    report = audit_model(model, data, visible, seed, progress)
+    rows = np.concatenate([train[:_MAX_KNOWN_ROWS], validation])
+    encodings = (model.encode(data.features.take(rows)) for model, data in fits)
+    with progress_bar("screen", len(fits), progress) as bar:
+        scores = screen(encodings, inputs.targets.take(rows), len(validation), seed, bar.update)
+    points = [
+        Point({key: model.method.settings[key] for key in grid}, its_seed, *score, model)
+        for (model, _), its_seed, score in zip(fits, itertools.cycle(seeds), scores, strict=False)
+    ]
+    chosen = _choose([points[at : at + len(seeds)] for at in range(0, len(points), len(seeds))])
+    model, data = fits[points.index(chosen)]
+    report = audit_model(model, data, visible, test, seed, progress)
     return Sweep(points, chosen, dataclasses.replace(model, report=report))
+
+
+def _choose(by_setting: list[list[Point]]) -> Point:
+    def badness(points: list[Point]) -> tuple[float, float]:
+        excess, accuracy = np.mean([(point.excess, point.accuracy) for point in points], axis=0)
+        return max(excess, MARGIN), -accuracy
+
+    return min(by_setting, key=badness)[0]

@@ -1,92 +1,171 @@
-"""The loop: many steps of a game per call, over data that lives on the device."""
+"""The loop: many steps of a game per call, on one device or many."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 
+from privjax import devices
+from privjax.data.rows import Lazy
+from privjax.features.sequences import Sequences
 from privjax.game import Batch, Game, Losses, State, Weights
+from privjax.layers.networks import computing_in
 
 STEPS_PER_CALL = 50
+_STREAMED_VALUES_PER_CALL = 2**24
+
+Observer = Callable[[int, State, Losses], object]
 
 
 class Trainer:
     """Plays `game` on batches drawn, with replacement, from some rows of `data`.
 
-    Batches are a function of the state's key and step, so a run can stop and go on anywhere.
-    Which rows are used is data too: trainers that differ only in that share one compilation.
+    Batches are a function of the state's key and step, so a run can stop and go on anywhere, on
+    any devices. Arrays are copied to every device, where each takes its part of a batch. Lazy rows
+    and sequences stay where they are, and the next batches are read while the devices work.
+
+    Many runs of one game go at once if the state and weights are stacked, and the devices then
+    share the runs. `rows` may be stacked too.
     """
 
-    def __init__(self, game: Game, data: Batch, rows: np.ndarray, batch_size: int) -> None:
-        self.game, self.data, self.batch_size = game, jax.device_put(data), batch_size
-        size = len(jax.tree.leaves(data.x)[0])
-        self._pool = jax.device_put((np.resize(rows, size).astype(np.int32), np.int32(len(rows))))
+    def __init__(
+        self,
+        game: Game,
+        data: Batch,
+        rows: np.ndarray,
+        batch_size: int,
+        mesh: Mesh | None = None,
+        dtype: str = "float32",
+    ) -> None:
+        self.game, self.rows, self.batch_size, self.dtype = game, rows, batch_size, dtype
+        self.mesh = mesh or devices.alone()
+        self.streams = isinstance(data.x, Lazy | Sequences)
+        self.data = data if self.streams else devices.place(data, self.mesh)
 
     def init(self, key: jax.Array) -> State:
-        shapes = jax.tree.map(lambda a: np.zeros((1, *a.shape[1:]), a.dtype), self.data)
-        return _init(self.game, key, shapes)
+        """A fresh state, or a stack of them for a stack of keys."""
+        states = jax.device_get([_init(self.game, each, self._example) for each in key.ravel()])
+        state = jax.tree.map(lambda *a: np.stack(a), *states) if key.ndim else states[0]
+        return devices.place(state, self.mesh)
+
+    def width(self, state: State) -> int:
+        """How many values the encoder releases for a row."""
+        return jax.eval_shape(lambda: self.game.encode(state, self._example.x)[0]).shape[1]
 
     def run(
-        self,
-        state: State,
-        weights: Weights,
-        steps: int,
-        on_steps: Callable[[int], object] = lambda steps: None,
+        self, state: State, weights: Weights, until: int, observe: Observer = lambda *_: None
     ) -> State:
-        """Take exactly `steps` steps. `state` is consumed.
+        """Step until the state has taken `until` steps in all. `state` is consumed.
 
         Raises:
           FloatingPointError: if training diverged.
         """
-        for start in range(0, steps, STEPS_PER_CALL):
-            count = min(STEPS_PER_CALL, steps - start)
-            state, finite = _scan(
-                self.game, self.batch_size, count, state, self.data, self._pool, weights
+        key, start = np.asarray(state.key), int(np.asarray(state.step).max())
+        stride, weights = self._steps_per_call(key), devices.place(weights, self.mesh)
+        calls = [(at, min(at + stride, until)) for at in range(start, until, stride)]
+        feeds = devices.ahead(lambda call: self._feed(self.draw(key, *call)), calls)
+        resident = None if self.streams else self.data
+        for (_, stop), feed in zip(calls, feeds, strict=True):
+            state, losses, finite = _scan(
+                self.game, self.mesh, self.dtype, state, resident, feed, weights
             )
             if not finite:
                 raise FloatingPointError(
-                    f"training diverged by step {state.step}: a loss or parameter is no longer "
-                    "finite. Lower the learning rate or the adversaries' weights."
+                    f"training diverged by step {stop}: a loss or parameter is no longer finite. "
+                    "Lower the learning rate or the adversaries' weights."
                 )
-            on_steps(count)
+            observe(stop, state, losses)
         return state
 
-    def encode(self, state: State) -> jax.Array:
-        """Every row's z, as the averaged encoder would release it."""
-        return _encode(self.game, state, self.data)
+    def draw(self, key: np.ndarray, start: int, stop: int) -> np.ndarray:
+        """The row numbers of these steps' batches, of shape (steps, [runs,] batch size)."""
+        size, count = self.batch_size, self.rows.shape[-1]
+        starts = range(start, stop, STEPS_PER_CALL)
+        places = np.concatenate([_draw(size, key, at, count) for at in starts])[: stop - start]
+        if self.rows.ndim == 1:
+            return self.rows[places].astype(np.int32)
+        return np.take_along_axis(self.rows[None], places, axis=2).astype(np.int32)
+
+    @functools.cached_property
+    def _example(self) -> Batch:
+        if self.streams:
+            return jax.tree.map(lambda a: a[0], self._read(np.zeros((1, 1), int)))
+        return jax.tree.map(lambda a: np.zeros((1, *a.shape[1:]), a.dtype), self.data)
+
+    def _steps_per_call(self, key: np.ndarray) -> int:
+        if not self.streams:
+            return STEPS_PER_CALL
+        values = self.batch_size * math.prod((*key.shape[:-1], *self.data.x.shape[1:]))
+        return next(
+            n for n in (50, 25, 10, 5, 1) if n * values <= _STREAMED_VALUES_PER_CALL or n < 2
+        )
+
+    def _feed(self, index: np.ndarray) -> Any:
+        """What `_scan` goes through: row numbers, or else the batches themselves."""
+        if not self.streams:
+            return devices.place(index, self.mesh)
+        if isinstance(self.data.x, Sequences) or index.shape[1] % self.mesh.size:
+            return devices.place(self._read(index), self.mesh)
+        return devices.place_share(self._read, index, self.mesh, axis=1)
+
+    def _read(self, index: np.ndarray) -> Batch:
+        if isinstance(x := self.data.x, Sequences):
+            flat, lead = x.batches(index.reshape(-1, index.shape[-1])), index.shape[:-1]
+        else:
+            flat, lead = x[index.ravel()], index.shape
+        batches = jax.tree.map(lambda a: np.asarray(a).reshape(*lead, *a.shape[1:]), flat)
+        return Batch(batches, *jax.tree.map(lambda a: a[index], self.data[1:]))
 
 
 # This runs once, so optimising it would cost more than it saves.
-_init = jax.jit(Game.init, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0})
+@functools.partial(
+    jax.jit, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0}
+)
+def _init(game: Game, key: jax.Array, batch: Batch) -> State:
+    state = game.init(key, batch)
+    return state._replace(key=jax.random.key_data(state.key))  # Plain arrays can be saved.
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _encode(game: Game, state: State, data: Batch) -> Any:
-    return game.players.encoder.apply(state.encoder.average, data.x, rngs={"noise": state.key})
+def _draw(batch_size: int, key: jax.Array, start: int, count: int) -> jax.Array:
+    def draw(step: jax.Array, key: jax.Array) -> jax.Array:
+        if key.ndim > 1:
+            return jax.vmap(draw, (None, 0))(step, key)
+        key = jax.random.fold_in(key, np.uint32(2**32 - 1))  # No step's noise uses this one.
+        return jax.random.randint(jax.random.fold_in(key, step), (batch_size,), 0, count)
+
+    return jax.vmap(draw, (0, None))(start + jnp.arange(STEPS_PER_CALL), key)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2), donate_argnums=3)
 def _scan(
     game: Game,
-    batch_size: int,
-    steps: int,
+    mesh: Mesh,
+    dtype: str,
     state: State,
-    data: Batch,
-    pool: tuple[jax.Array, jax.Array],
+    data: Batch | None,
+    feed: Any,
     weights: Weights,
-) -> tuple[State, jax.Array]:
-    rows, count = pool
-    key = jax.random.fold_in(state.key, np.uint32(2**32 - 1))  # No step's noise uses this one.
+) -> tuple[State, Losses, jax.Array]:
+    """The state after the steps, their mean losses, and whether all is finite."""
+    play = jax.vmap(game.step) if state.step.ndim else game.step
 
-    def draw(step: jax.Array) -> jax.Array:
-        return rows[jax.random.randint(jax.random.fold_in(key, step), (batch_size,), 0, count)]
+    def lay_out(tree: Any, axis: int | None) -> Any:
+        sharding = devices.along(mesh, axis)
+        return jax.lax.with_sharding_constraint(tree, sharding) if mesh.size > 1 else tree
 
-    def step(state: State, index: jax.Array) -> tuple[State, Losses]:
-        return game.step(state, jax.tree.map(lambda a: a[index], data), weights)
+    def step(state: State, fed: Any) -> tuple[State, Losses]:
+        fed = lay_out(fed, 0)
+        batch = fed if data is None else jax.tree.map(lambda a: a[fed], data)
+        return play(lay_out(state, 0 if state.step.ndim else None), batch, weights)
 
-    state, losses = jax.lax.scan(step, state, jax.vmap(draw)(state.step + jnp.arange(steps)))
+    with computing_in(dtype):
+        state, losses = jax.lax.scan(step, state, feed)
     watched = jax.tree.leaves((losses, state.encoder.average, state.head.average))
-    return state, jnp.isfinite(sum(leaf.sum() for leaf in watched))
+    finite = jnp.isfinite(sum(leaf.sum() for leaf in watched))
+    return lay_out((state, jax.tree.map(lambda a: a.mean(axis=0), losses), finite), None)

@@ -137,7 +137,7 @@ def test_saved_report_is_complete_and_names_stay_text(rng, tmp_path):
     "change,message",
     [
         ({"private": {}}, "at least one attribute"),
-        ({"z": np.full((10, 2), np.nan)}, "'z' has 20 missing"),
+        ({"z": np.full((10, 2), np.nan)}, "'z' has missing"),
         ({"x": np.ones((9, 2))}, "x has 9 rows"),
         ({"seen": np.arange(10)}, "10 booleans"),
         ({"seen": np.ones(10, bool)}, "seen every row"),

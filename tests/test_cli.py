@@ -105,7 +105,7 @@ def test_sweep_writes_every_point_and_one_choice(tmp_path):
         ("--learning_rate=1e30", None, "diverged"),
         ("--out=table.csv", None, "table.csv is a file"),
         ("", lambda t: t.assign(sex="f"), "only the value 'f'"),
-        ("", lambda t: t.assign(a=["?", *t.a[1:]]), "'a' has 1 missing"),
+        ("", lambda t: t.assign(a=["?", *t.a[1:]]), "'a' has missing"),
         ("", lambda t: t.assign(a=["1,5", *t.a[1:]]), "data row 1 has '1,5'"),
         ("", lambda t: t.assign(id=t.index + 1), "'id' numbers the rows"),
         ("", lambda t: t.assign(mail=t.index.map("u{}@x".format)), "too many for categories"),

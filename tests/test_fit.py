@@ -6,6 +6,7 @@ import pytest
 
 import privjax
 from privjax import methods
+from privjax.features.table import feature_names
 
 
 def quick(x, y, private=None, **options):
@@ -43,7 +44,7 @@ def test_a_table_gives_no_label_attribute_or_group_to_the_encoder(toy):
     table = pd.DataFrame({"a": toy.x[:, 0], "colour": np.array(["red", "NA", None])[toy.region]})
     table = table.assign(outcome=toy.y, sex=toy.sex, person=np.arange(3000) // 3)
     model = quick(table, table.outcome, {"sex": toy.sex}, groups=table.person)
-    assert [c.feature_names for c in model.columns] == [["a"], ["colour=NA", "colour=red"]]
+    assert [feature_names(c) for c in model.columns] == [["a"], ["colour=NA", "colour=red"]]
     np.testing.assert_array_equal(model.transform(table[["colour", "a"]]), model.transform(table))
     unseen, missing = (model.transform({"a": [1.0], "colour": [c]}) for c in ("blue", None))
     np.testing.assert_array_equal(unseen, missing)

@@ -64,7 +64,7 @@ def test_weights_can_be_vmapped(batch):
 def test_a_run_takes_exactly_its_steps_however_it_is_cut(batch):
     trainer = Trainer(GAME, batch, np.arange(64), 16)
     whole = trainer.run(trainer.init(jax.random.key(0)), WEIGHTS, 57)
-    parts = trainer.run(trainer.run(trainer.init(jax.random.key(0)), WEIGHTS, 7), WEIGHTS, 50)
+    parts = trainer.run(trainer.run(trainer.init(jax.random.key(0)), WEIGHTS, 7), WEIGHTS, 57)
     assert whole.step == 57
     chex.assert_trees_all_close(whole.encoder, parts.encoder, atol=1e-6)
 

@@ -12,7 +12,7 @@ from privjax import metrics
 from privjax.attackers import UNSEEN, Panel, Trial, plan_trials
 from privjax.audits.report import Leak, Report, Task
 from privjax.data.targets import Target, Targets
-from privjax.features.columns import describe, to_matrix
+from privjax.features.table import to_matrix
 from privjax.progress import progress_bar
 from privjax.settings import SEED, checked
 
@@ -51,12 +51,12 @@ def audit(
       seed: of the splits and the attackers.
       progress: show a progress bar.
     """
-    z = to_matrix(describe(z, name="z"), z)
+    z = to_matrix(z, name="z")
     targets = Targets.of(len(z), y, private, groups)
     if not targets.private:
         raise ValueError("private is empty; name at least one attribute to attack")
     if x is not None:
-        x = to_matrix(describe(x, column_names(y, private, groups)), x)
+        x = to_matrix(x, column_names(y, private, groups))
         if len(x) != len(z):
             raise ValueError(f"x has {len(x):,} rows, but the encoding has {len(z):,}")
     if seen is not None:
@@ -84,7 +84,7 @@ def audit_targets(
     progress: bool = False,
 ) -> Report:
     """`audit`, for checked input."""
-    auditor = _Auditor(z, targets, seen, seed)
+    auditor = Auditor(z, targets, seen, seed)
     raw = None if x is None else Panel(x, targets.groups, auditor.trials, seed)
     private, combined, pairs = {}, {}, targets.pairs()
     total = 1 + len(targets.private) + len(pairs)
@@ -97,11 +97,11 @@ def audit_targets(
                 combined[f"{name}, a group's rows together"] = together
         for names, target in pairs.items():
             bar.update()
-            combined[" × ".join(names)] = auditor.pair(target)
+            combined[" × ".join(names)] = auditor.attack(target, _FOR_PAIRS)
     return Report(task, raw_task, private, combined)
 
 
-class _Auditor:
+class Auditor:
     """Every attack on one encoding, over the same trials."""
 
     def __init__(self, z: np.ndarray, targets: Targets, seen: np.ndarray | None, seed: int) -> None:
@@ -140,10 +140,11 @@ class _Auditor:
         )
         return leak, self._together(target, evidence, floor)
 
-    def pair(self, target: Target) -> Leak:
+    def attack(self, target: Target, attackers: tuple[str, ...]) -> Leak:
+        """The strongest of some attackers on single rows."""
         rows, guesses = (
             target.known(self.test),
-            self.panel.attack(target, self._with_unseen(_FOR_PAIRS)),
+            self.panel.attack(target, self._with_unseen(attackers)),
         )
         evidence = {name: guess.evidence for name, guess in guesses.items()}
         return _strongest(

@@ -1,5 +1,6 @@
 """The HTML report: one file, with no script and nothing to fetch."""
 
+import html
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -54,6 +55,12 @@ def render_audit(report: Any, sweep: Sequence[Dot] = ()) -> str:
     templates.filters["score"] = lambda value: "–" if value is None else f"{value:.3f}"
     templates.filters["percent"] = lambda value: f"{100 * value:.1f}%"
     return templates.get_template("report.html").render(report=report, curve=curve, swept=sweep)
+
+
+def framed(page: str) -> str:
+    """`page` for a notebook, in a frame that keeps its styles to itself."""
+    style = "width:100%;height:48em;border:0"
+    return f'<iframe sandbox srcdoc="{html.escape(page)}" style="{style}"></iframe>'
 
 
 def frontier(dots: Sequence[Dot]) -> list[Dot]:

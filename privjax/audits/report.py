@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
+import pandas as pd
 from tabulate import tabulate
 
 from privjax import metrics
-from privjax.audits.pages import render_audit
+from privjax.audits.pages import framed, render_audit
 from privjax.data.output import to_json, write_folder
 
 MARGIN = 0.02  # How far above the label floor a leak has to be to count.
@@ -112,6 +113,10 @@ class Report:
       private: the attack on each attribute, by name.
       combined: attacks on pairs of attributes, and on all rows of a group together.
       selection: for L2X, the most used features and their mean mask weights.
+      epsilon: the differential privacy of one release, if the method gives any.
+      wire: after split learning, attacks on the traffic.
+      label_from_gradient: after split learning, the balanced accuracy with which the returned
+        gradient's "norm" and its "direction" each give the task label away.
     """
 
     FILES: ClassVar = ("report.html", "report.json")
@@ -121,10 +126,31 @@ class Report:
     private: dict[str, Leak]
     combined: dict[str, Leak]
     selection: dict[str, float] = dataclasses.field(default_factory=dict)
+    epsilon: float | None = None
+    wire: dict[str, Leak] = dataclasses.field(default_factory=dict)
+    label_from_gradient: dict[str, float] = dataclasses.field(default_factory=dict)
 
     @property
     def attacks(self) -> dict[str, Leak]:
-        return self.private | self.combined
+        return self.private | self.combined | self.wire
+
+    @property
+    def notes(self) -> list[str]:
+        """What holds beside the attacks on attributes."""
+        notes = []
+        if self.epsilon is not None:
+            notes.append(
+                f"Each release of a row is locally differentially private, with epsilon "
+                f"{self.epsilon:.3f}. Releases add up, and the training rows are not covered."
+            )
+        if self.label_from_gradient:
+            notes.append(
+                "The server is sent the task labels. Its gradients give them away too, with "
+                "balanced accuracy {norm:.3f} by norm and {direction:.3f} by direction.".format(
+                    **self.label_from_gradient
+                )
+            )
+        return notes
 
     @property
     def leaks(self) -> list[str]:
@@ -173,7 +199,7 @@ class Report:
             for name, a in self.attacks.items()
             if a.rows
         ]
-        words = "\n".join(leak.explain(name) for name, leak in self.attacks.items())
+        words = "\n".join([*(a.explain(name) for name, a in self.attacks.items()), *self.notes])
         return "\n\n".join(
             filter(None, [self.task_summary, table(header, rows) if rows else "", words])
         )
@@ -182,7 +208,7 @@ class Report:
         """Plain values, ready for JSON."""
         fields: dict[str, Any] = dataclasses.asdict(self)
         fields.update(f_s=self.f_s, collapsed=self.collapsed)
-        for part in ("private", "combined"):
+        for part in ("private", "combined", "wire"):
             for name, leak in getattr(self, part).items():
                 fields[part][name] |= {
                     "interval": list(leak.interval),
@@ -195,11 +221,28 @@ class Report:
         def leaks(part: str) -> dict[str, Leak]:
             return {
                 name: Leak(**{key: value for key, value in leak.items() if key != "verdict"})
-                for name, leak in fields[part].items()
+                for name, leak in fields.get(part, {}).items()
             }
 
         task, raw_task = (fields[part] and Task(**fields[part]) for part in ("task", "raw_task"))
-        return cls(task, raw_task, leaks("private"), leaks("combined"), fields["selection"])
+        plain = {
+            k: fields[k] for k in ("selection", "epsilon", "label_from_gradient") if k in fields
+        }
+        return cls(task, raw_task, leaks("private"), leaks("combined"), wire=leaks("wire"), **plain)
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row per attack."""
+        rows = {
+            name: dataclasses.asdict(leak) | {"excess": leak.excess, "verdict": leak.verdict.value}
+            for name, leak in self.attacks.items()
+        }
+        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("attack")
+
+    def to_json(self) -> str:
+        return to_json(self.to_dict()).decode()
+
+    def _repr_html_(self) -> str:
+        return framed(self.to_html())
 
     def to_html(self) -> str:
         """A self-contained page."""

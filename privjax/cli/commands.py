@@ -1,20 +1,32 @@
 """What each command does. Output paths are checked before any long work."""
 
+import signal
+import sys
+import threading
 from pathlib import Path
+from typing import Any
 
+import jax
+import pandas as pd
 from absl.flags import FlagValues
 
 import privjax
 from privjax.audits.report import Report
-from privjax.cli import digits
-from privjax.cli.inputs import decimal, read_inputs, setting_values
-from privjax.data.output import check_free
+from privjax.checkpoints import discard
+from privjax.cli.inputs import decimal, read_features, read_inputs, setting_values
+from privjax.data.output import check_free, staged, to_csv
 from privjax.data.tables import array_writer, read_table
 from privjax.methods.method import from_recipe
 from privjax.model import storage
+from privjax.settings import DEFAULT_TEXT_MODEL
+from privjax.split import Server
+
+LEAK_STATUS = 3
 
 
 def demo(options: FlagValues) -> None:
+    from privjax.cli import digits
+
     print(digits.demo())
 
 
@@ -24,44 +36,61 @@ def fit(options: FlagValues) -> None:
         raise ValueError(f"fit takes one value of --{several[0]}; privjax sweep tries several")
     method = from_recipe(options.method, {name: value for name, (value,) in values.items()})
     check_free((Path(options.out, n) for n in storage.FILES + Report.FILES), options.overwrite)
-    data = read_inputs(options)
-    model = privjax.fit(
-        data.x,
-        data.y,
-        data.private,
-        method=method,
-        groups=data.groups,
-        seed=options.seed,
-        steps=options.steps,
-        batch_size=options.batch_size,
-        audit=options.audit,
-        progress=True,
-    )
-    model.save(options.out, overwrite=options.overwrite)
-    print(model.report or "Not audited.")
-    print(f"\nSaved in {options.out}. Keep it private, and share only what transform writes.")
+    checkpoints, server = Path(options.out, "checkpoints"), _server(options)
+    try:
+        model = privjax.fit(
+            **_training(options),
+            method=method,
+            audit=options.audit,
+            server=server,
+            checkpoints=checkpoints if options.checkpoints else None,
+            logdir=options.logdir,
+        )
+    except FloatingPointError:
+        discard(checkpoints)  # Resuming would only diverge again.
+        raise
+    if jax.process_index() == 0:
+        model.save(options.out, overwrite=options.overwrite)
+        discard(checkpoints)
+        print(model.report or "Not audited.")
+        print(f"\nSaved in {options.out}. Keep it private, and share only what transform writes.")
 
 
 def transform(options: FlagValues) -> None:
     write = array_writer(Path(options.out))
     check_free([Path(options.out)], options.overwrite)
-    model = privjax.load(options.model)
-    names = {column.name for column in model.columns}
-    text = [column.name for column in model.columns if column.categories is not None]
-    z = model.transform(read_table(Path(options.data), names.__contains__, text, decimal(options)))
+    model = privjax.load(options.model, text_model=options.text_model)
+    z = model.transform(read_features(options, model), progress=True)
     write(z)
-    print(f"Wrote {len(z):,} rows of {z.shape[1]} values to {options.out}.")
+    spent = "" if model.epsilon is None else f" This spends epsilon {model.epsilon:.3f} per row."
+    print(f"Wrote {len(z):,} rows of {z.shape[1]} values to {options.out}.{spent}")
+
+
+def predict(options: FlagValues) -> None:
+    check_free([Path(options.out)], options.overwrite)
+    model = privjax.load(options.model, text_model=options.text_model)
+    chances = model.predict_proba(read_features(options, model), server=_server(options))
+    assert model.classes is not None
+    best = {"prediction": model.classes[chances.argmax(axis=1)], "probability": chances.max(axis=1)}
+    with staged(Path(options.out)) as place:
+        place.write_bytes(to_csv(pd.DataFrame(best)))
+    print(f"Wrote {len(chances):,} predictions to {options.out}.")
 
 
 def audit(options: FlagValues) -> None:
     if options.out:
         check_free((Path(options.out, name) for name in Report.FILES), options.overwrite)
     data = read_inputs(options)
+    z = read_table(options.encoding, decimal=decimal(options))
+    model = options.text_model or DEFAULT_TEXT_MODEL
+    x = data.x | {
+        name: privjax.embed_text(data.x[name], model, progress=True) for name in data.text
+    }
     report = privjax.audit(
-        read_table(Path(options.encoding), decimal=decimal(options)),
+        z,
         data.private,
         data.y,
-        x=data.x or None,
+        x=x or None,
         groups=data.groups,
         seen=data.seen,
         seed=options.seed,
@@ -70,24 +99,56 @@ def audit(options: FlagValues) -> None:
     if options.out:
         report.save(options.out, overwrite=options.overwrite)
     print(report)
+    if options.fail_on_leak and report.leaks:
+        sys.exit(LEAK_STATUS)
 
 
 def sweep(options: FlagValues) -> None:
     from privjax.sweeping import Sweep
 
     check_free((Path(options.out, name) for name in Sweep.FILES), options.overwrite)
-    grid, data = setting_values(options), read_inputs(options)
-    result = privjax.sweep(
-        data.x,
-        data.y,
-        data.private,
-        method=options.method,
-        grid=grid,
-        groups=data.groups,
-        seed=options.seed,
-        steps=options.steps,
-        batch_size=options.batch_size,
-        progress=True,
-    )
-    result.save(options.out, overwrite=options.overwrite)
-    print(result)
+    if not all(seed.isdigit() for seed in options.seeds or ()):
+        raise ValueError(f"--seeds takes whole numbers; got {','.join(options.seeds)!r}")
+    grid, seeds = setting_values(options), options.seeds and list(map(int, options.seeds))
+    result = privjax.sweep(**_training(options), method=options.method, grid=grid, seeds=seeds)
+    if jax.process_index() == 0:
+        result.save(options.out, overwrite=options.overwrite)
+        print(result)
+
+
+def serve(options: FlagValues) -> None:
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    with privjax.split.serve(
+        options.out,
+        options.port,
+        host=options.host,
+        token=_token(options),
+        certificate=options.certificate,
+        key=options.key,
+        patience=options.patience,
+    ) as address:
+        print(f"Serving on {address}", flush=True)
+        stop.wait()
+
+
+def _training(options: FlagValues) -> dict[str, Any]:
+    """The arguments that `fit` and `sweep` share."""
+    data = read_inputs(options)
+    named = {name: getattr(data, name) for name in ("x", "y", "private", "groups", "text", "image")}
+    named |= {name: options[name].value for name in ("seed", "steps", "batch_size", "dtype")}
+    return named | {"text_model": options.text_model or DEFAULT_TEXT_MODEL, "progress": True}
+
+
+def _server(options: FlagValues) -> Server | None:
+    names = [n for n in ("token_file", "ca", "patience", "local_share") if n in options]
+    if not options.server:
+        if given := [name for name in names if options[name].present]:
+            raise ValueError(f"--{given[0]} applies only with --server")
+        return None
+    return Server(options.server, _token(options), **{n: options[n].value for n in names[1:]})
+
+
+def _token(options: FlagValues) -> str | None:
+    return options.token_file and Path(options.token_file).read_text("utf-8-sig").strip()

@@ -5,22 +5,14 @@ from sklearn.datasets import load_digits
 
 import privjax
 from privjax.audits.report import table
-
-
-def slant(images: np.ndarray) -> np.ndarray:
-    """Each image's shear: how far its ink moves to the right per pixel of height."""
-    ink = images / images.sum(axis=(1, 2), keepdims=True)
-    row, column = (
-        grid - (ink * grid).sum(axis=(1, 2), keepdims=True) for grid in np.indices(images.shape[1:])
-    )
-    return -(ink * row * column).sum(axis=(1, 2)) / (ink * row**2).sum(axis=(1, 2))
+from privjax.datasets.morphology import shear
 
 
 def demo(steps: int = 1000) -> str:
     """Fit on half of scikit-learn's digits, and attack the other half."""
     digits = load_digits()
-    x, y, shear = digits.data, digits.target, slant(digits.images)
-    leans = np.where(shear > np.median(shear), "right", "left")
+    x, y, slant = digits.data, digits.target, shear(digits.images)
+    leans = np.where(slant > np.median(slant), "right", "left")
     seen = np.random.default_rng(0).random(len(x)) < 0.5
 
     encodings = {"raw pixels": x}

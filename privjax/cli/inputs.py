@@ -1,17 +1,21 @@
 """From flags and files to the arguments of `fit`, `audit` and `sweep`."""
 
 import difflib
+import shlex
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 from absl.flags import FlagValues
 
+import privjax
+from privjax.data.cells import identifies
 from privjax.data.tables import Table, read_table
+from privjax.features.columns import Column
+from privjax.features.images import Images
+from privjax.model.model import Model
 from privjax.settings import SETTINGS
-
-_MIN_ROWS_TO_SPOT_AN_INDEX = 20
 
 
 class Inputs(NamedTuple):
@@ -19,40 +23,74 @@ class Inputs(NamedTuple):
     y: Any
     private: Table
     groups: Any
+    text: list[str]
+    image: list[str]
     seen: Any
 
 
 def read_inputs(options: FlagValues) -> Inputs:
     """Give each column of `--data` one role. No column with another role is a feature."""
-    path, private = Path(options.data), options.private or []
-    seen = options.seen if "seen" in options else None
+    private, text = options.private or [], options.text
+    seen, image = (options[name].value if name in options else None for name in ("seen", "image"))
+    raw, features = [*text, *(image := image or [])], options.features
+    if raw or options.vectors:  # Beside these, a column is a feature only if it is named.
+        features = list(dict.fromkeys([*raw, *(features or ())]))
     roles = [name for name in (options.label, *private, options.group, seen) if name]
-    if twice := [n for n in roles if roles.count(n) > 1 or n in (options.features or ())]:
+    if twice := [name for name in roles if roles.count(name) > 1 or name in (features or ())]:
         raise ValueError(f"column {twice[0]!r} is given two roles")
 
     def is_feature(name: str) -> bool:
-        chosen = options.features is None or name in options.features
-        return chosen and name not in (*roles, *options.drop)
+        return (features is None or name in features) and name not in (*roles, *options.drop)
 
-    text = [*options.categorical, *filter(None, [options.group])]
-    table = read_table(path, lambda n: n in roles or is_feature(n), text, decimal(options))
-    for name in (*roles, *(options.features or ()), *options.drop, *options.categorical):
-        _check_present(name, table, path)
-    table |= {name: table[name].astype("category") for name in options.categorical}
+    names = [*roles, *(features or ()), *options.drop, *options.categorical]
+    verbatim = [*options.categorical, *raw, *filter(None, [options.group])]
+    table = _read(options, names, verbatim, image, lambda name: name in roles or is_feature(name))
+    for name in names:
+        _check_present(name, table, options.data)
+    table |= {name: pd.Series(table[name], dtype="category") for name in options.categorical}
 
     x = {name: values for name, values in table.items() if is_feature(name)}
-    if options.features is None:
-        x = _default_features(x, path)
+    x = _default_features(x, options.data) if features is None else _vectors(options) | x
     y, groups, seen = (name and table[name] for name in (options.label, options.group, seen))
     if seen is not None and not seen.isin([0, 1]).all():
         raise ValueError(f"column {options.seen!r} must hold only 0 and 1")
-    return Inputs(
-        x,
-        y,
-        {n: table[n] for n in private},
-        groups,
-        None if seen is None else (seen == 1).to_numpy(bool),
+    seen = None if seen is None else (seen == 1).to_numpy(bool)
+    return Inputs(x, y, {name: table[name] for name in private}, groups, text, image, seen)
+
+
+def read_features(options: FlagValues, model: Model) -> Any:
+    """The columns of `--data` that `model` reads."""
+    names = [column.name for column in model.columns]
+    numeric = [c.name for c in model.columns if isinstance(c, Column) and c.categories is None]
+    image = [column.name for column in model.columns if isinstance(column, Images)]
+    table = _read(options, names, set(names) - set(numeric), image, names.__contains__)
+    return table["x"] if options.data.lower().endswith(".npy") else _vectors(options) | table
+
+
+def _read(
+    options: FlagValues,
+    names: list[str],
+    verbatim: Collection[str],
+    image: list[str],
+    wanted: Callable[[str], bool],
+) -> Table:
+    if options.data.startswith("tfds:"):
+        table = privjax.datasets.load(options.data.removeprefix("tfds:"), options.data_dir)
+        return {name: values for name, values in table.items() if name != "split" or name in names}
+    path = Path(options.data)
+    table = read_table(
+        path, names=names, verbatim=verbatim, wanted=wanted, decimal=decimal(options)
     )
+    for name in image:
+        if name in table and table[name].ndim == 1:  # Paths start from the table's folder.
+            table[name] = table[name].map(lambda file: str(path.parent / file), na_action="ignore")
+    return table
+
+
+def _vectors(options: FlagValues) -> Table:
+    if options.vectors and not options.vectors.lower().endswith(".npy"):
+        raise ValueError(f"--vectors takes a .npy file; got {options.vectors}")
+    return read_table(options.vectors) if options.vectors else {}
 
 
 def decimal(options: FlagValues) -> str:
@@ -80,30 +118,19 @@ def _values(name: str, words: bool | list[str]) -> list[Any]:
         raise ValueError(f"--{name} takes {wanted}; got {','.join(words)!r}") from None
 
 
-def _default_features(x: Table, path: Path) -> Table:
-    if path.suffix.lower() == ".npz" and (blocks := {n: v for n, v in x.items() if v.ndim > 1}):
+def _default_features(x: Table, source: str) -> Table:
+    if source.lower().endswith(".npz") and (blocks := {n: v for n, v in x.items() if v.ndim > 1}):
         return blocks  # Beside a matrix, an archive's vectors are labels, not features.
     for name, values in x.items():
-        if _is_index(values):
+        if what := identifies(name, values):
             raise ValueError(
-                f"column {name!r} numbers the rows. Leave it out with --drop={name}, or list it "
-                "in --features."
+                f"column {name!r} {what}. Leave it out with {shlex.quote('--drop=' + name)}, or "
+                "list it in --features."
             )
     return x
 
 
-def _is_index(values: Any) -> bool:
-    return (
-        isinstance(values, pd.Series)
-        and pd.api.types.is_integer_dtype(values)
-        and len(values) >= _MIN_ROWS_TO_SPOT_AN_INDEX
-        and values.is_unique
-        and values.notna().all()
-        and (values.is_monotonic_increasing or np.ptp(values.to_numpy()) < 2 * len(values))
-    )
-
-
-def _check_present(name: str, table: Table, path: Path) -> None:
+def _check_present(name: str, table: Table, path: str) -> None:
     if name not in table:
         likely = difflib.get_close_matches(name, table, n=20, cutoff=0)
         more = ", ..." if len(table) > len(likely) else ""

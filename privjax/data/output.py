@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 
 def check_free(paths: Iterable[Path], overwrite: bool) -> None:
     """Raise unless every one of `paths` can be written as a file. Call it before long work."""
@@ -44,6 +46,19 @@ def staged(path: Path) -> Iterator[Path]:
 
 def to_json(value: Any) -> bytes:
     return json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False).encode()
+
+
+def to_csv(frame: pd.DataFrame) -> bytes:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def inert(cell: Any) -> Any:
+        return (
+            f"'{cell}"
+            if isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@"))
+            else cell
+        )
+
+    return frame.map(inert).rename(columns=inert).to_csv(index=False).encode()
 
 
 def _nearest_existing(path: Path) -> Path:

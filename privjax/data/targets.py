@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from privjax.data.cells import check_no_stray_text
+
 MAX_CLASSES = 1000
 MAX_NUMERIC_CLASSES = 20
 BINS = 5
@@ -108,6 +110,7 @@ def _label(column: pd.Series) -> Target:
 
 
 def _attribute(column: pd.Series) -> Target:
+    check_no_stray_text(str(column.name), column)
     if not _is_continuous(column):
         return _classes(column)
     values = column.to_numpy(float, na_value=np.nan)

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from privjax.data.rows import Matrix, blocks
+
 _SPREADS_PER_RANGE = 6
 
 
@@ -14,17 +16,16 @@ class Scaler(NamedTuple):
     spread: np.ndarray
 
     @classmethod
-    def standard(cls, x: np.ndarray) -> "Scaler":
+    def standard(cls, x: Matrix) -> "Scaler":
         """To mean zero and variance one."""
-        varies = x.max(axis=0) > x.min(axis=0)
-        return cls(x.mean(axis=0, dtype=float), x.std(axis=0, dtype=float) * varies)
+        mean, deviation, extent = _moments(x)
+        return cls(mean, deviation * (extent > 0))
 
     @classmethod
-    def tempered(cls, x: np.ndarray) -> "Scaler":
+    def tempered(cls, x: Matrix) -> "Scaler":
         """As `standard`, but rare categories and seldom active units are not blown up."""
-        centre, spread = cls.standard(x)
-        extent = x.max(axis=0).astype(float) - x.min(axis=0)
-        return cls(centre, np.maximum(spread, extent / _SPREADS_PER_RANGE))
+        mean, deviation, extent = _moments(x)
+        return cls(mean, np.maximum(deviation * (extent > 0), extent / _SPREADS_PER_RANGE))
 
     def apply(self, x: np.ndarray) -> np.ndarray:
         gain = np.divide(1, self.spread, out=np.zeros_like(self.spread), where=self.spread > 0)
@@ -32,3 +33,16 @@ class Scaler(NamedTuple):
 
     def invert(self, scaled: np.ndarray) -> np.ndarray:
         return (scaled * self.spread + self.centre).astype(np.float32)
+
+
+def _moments(x: Matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each column's mean, standard deviation and range, in one pass over blocks of rows."""
+    parts = (
+        (len(b), b.mean(axis=0, dtype=float), b.var(axis=0, dtype=float), b.min(0), b.max(0))
+        for b in blocks(x)
+    )
+    sizes, means, variances, lows, highs = map(np.array, zip(*parts, strict=True))
+    shares = sizes / sizes.sum()
+    mean = shares @ means
+    variance = shares @ (variances + (means - mean) ** 2)
+    return mean, np.sqrt(variance), highs.max(axis=0).astype(float) - lows.min(axis=0)

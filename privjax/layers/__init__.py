@@ -1,6 +1,16 @@
 """Building blocks of encoders and heads."""
 
+from privjax.layers.laplace import Laplace, clip_l1, laplace_noise
 from privjax.layers.mask import GumbelTopK, gumbel_top_k, hard_top_k
 from privjax.layers.networks import Mlp, is_training
 
-__all__ = ["GumbelTopK", "Mlp", "gumbel_top_k", "hard_top_k", "is_training"]
+__all__ = [
+    "GumbelTopK",
+    "Laplace",
+    "Mlp",
+    "clip_l1",
+    "gumbel_top_k",
+    "hard_top_k",
+    "is_training",
+    "laplace_noise",
+]

@@ -1,6 +1,6 @@
 """The encoders of the built-in methods."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -12,6 +12,7 @@ from privjax.layers.networks import Mlp, is_training
 _BOUND = 8.0
 _BLOCK = 512
 _FAR = 256.0
+_GAIN = 8.0  # Under heavy noise only saturated values get through.
 _BANDWIDTHS = (1.5, 4.0)  # Squared distances. Each step draws one from this range.
 
 
@@ -49,6 +50,36 @@ class Bottleneck(nn.Module):
             if not is_training(self):
                 return rounded
             z += jax.lax.stop_gradient(rounded - z)
+        return z + self.noise * jax.random.normal(self.make_rng("noise"), z.shape)
+
+
+class Projection(nn.Module):
+    """A linear map, under dropout, to `width` values that saturate smoothly at L1 norm 1."""
+
+    width: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        x = nn.Dropout(0.1, deterministic=not is_training(self))(x)
+        z = nn.Dense(self.width, kernel_init=nn.initializers.normal(0.01))(x) * _GAIN
+        norm = jnp.abs(z).sum(axis=1, keepdims=True) + 1e-6
+        return z * (jnp.tanh(norm) / norm)
+
+
+class Code(nn.Module):
+    """`reader`, then `layers` dense layers, the last of `width` units in [-1, 1] under noise."""
+
+    reader: nn.Module
+    layers: int
+    width: int
+    noise: float
+    hidden: int = 128
+    dropout: float = 0.5
+
+    @nn.compact
+    def __call__(self, x: Any) -> jax.Array:
+        x = nn.Dropout(self.dropout, deterministic=not is_training(self))(self.reader(x))
+        z = jnp.tanh(Mlp((self.hidden,) * (self.layers - 1), self.width)(x))
         return z + self.noise * jax.random.normal(self.make_rng("noise"), z.shape)
 
 

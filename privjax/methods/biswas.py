@@ -2,16 +2,25 @@
 
 import flax.linen as nn
 
-from privjax.game import Adam, Players
+from privjax.features.text import Reading
+from privjax.game import Players
 from privjax.layers.encoders import Selective
 from privjax.layers.mask import GumbelTopK
 from privjax.methods.method import Gamma, Method, recipe
+from privjax.optimizers import Adam
 
 
 @recipe
 def lr(*, width: int = 300, learning_rate: float = 2e-3) -> Method:
     """Eq. 1: `z = theta x`, trained for the task alone. It hides nothing."""
     return Method(_players(nn.Dense(width), learning_rate, adversary_steps=0))
+
+
+@recipe
+def lr_tfidf(*, tau: float = 0.2, width: int = 300, learning_rate: float = 2e-3) -> Method:
+    """Section 5.3: `lr` on texts that keep only the share `tau` of their terms, by tf-idf."""
+    players = _players(nn.Dense(width), learning_rate, adversary_steps=0)
+    return Method(players, reading=Reading(keep=tau))
 
 
 @recipe

@@ -1,9 +1,10 @@
 """A narrow code that keeps the task and little else."""
 
-from privjax.game import Adam, Players
+from privjax.game import Players
 from privjax.layers.encoders import Bottleneck
 from privjax.layers.networks import Mlp
 from privjax.methods.method import Gamma, Method, recipe
+from privjax.optimizers import Adam
 
 
 @recipe

@@ -2,16 +2,22 @@
 
 import dataclasses
 import functools
+import itertools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from privjax.game import Adam, Players
+from privjax import devices
+from privjax.data.rows import blocks, sample
+from privjax.game import Players, State, Weights
 from privjax.layers.encoders import Summary, Transport
 from privjax.layers.networks import QuadraticMlp
-from privjax.methods.method import Constants, Fitted, Job, Method, recipe
+from privjax.methods.job import Constants, Fitted, Job
+from privjax.methods.method import Method, recipe
 from privjax.methods.validation import Validation
+from privjax.optimizers import Adam, Params
 from privjax.probes import Probe
 
 _SCOUT = Probe((256,), jitter=0.4, weight_decay=0.1)
@@ -56,8 +62,20 @@ def erase(*, allowance: float = _ALLOWANCE, width: int = 32) -> Method:
     )
     plan = functools.partial(_plan, allowance=allowance, width=width)
     return Method(
-        players, gamma=4.0, task_weight=0.0, steps=1100, batch_size=512, front=_front, plan=plan
+        players,
+        gamma=4.0,
+        task_weight=0.0,
+        steps=1100,
+        batch_size=512,
+        front=_front,
+        plan=plan,
+        tailor=_tailor,
     )
+
+
+def _tailor(players: Players, classes: int) -> Players:
+    """Tell the adversary how many of z's columns are the predicted label."""
+    return dataclasses.replace(players, adversary=_ADVERSARY.clone(classes=classes))
 
 
 def _front(constants: Constants, x: jax.Array, key: jax.Array) -> Summary:
@@ -82,37 +100,90 @@ def _scout(constants: Constants, x: jax.Array, key: jax.Array) -> tuple[jax.Arra
     return label, suspicion, jnp.hstack([x, _MARGIN_WEIGHT * margin])
 
 
+@dataclasses.dataclass(frozen=True)
+class _Pressure:
+    """How hard the game hides, after the rounds that have failed so far.
+
+    A leaking attribute's weights rise first, up to where more would unsettle the game. The noise
+    starts slowly, and in the end drowns everything but the label.
+
+    Attributes:
+      ease: below 1 for an allowance above the default.
+      leaks: for each failed round, which attributes leaked.
+    """
+
+    job: Job
+    ease: float
+    noise: float
+    leaks: tuple[np.ndarray, ...] = ()
+
+    @property
+    def failed(self) -> np.ndarray:
+        return sum(self.leaks, np.zeros(len(self.job.targets.private), np.float32))
+
+    @property
+    def weights(self) -> Weights:
+        gamma = self.job.weights.private * self.ease * np.minimum(1.4**self.failed, 3)
+        return self.job.weights._replace(private=gamma)
+
+    def constants(self, final: bool = False) -> Constants:
+        """A leak that was found is now just too small to see, so the `final` noise has a margin."""
+        failures, mixing = len(self.leaks), _MIXING * self.ease * np.minimum(2**self.failed, 16)
+        noise = self.noise * 1.04 ** (failures**1.5) * 1.1 ** (final * min(failures, 4))
+        return {"noise": np.float32(noise), "mixing": np.repeat(mixing, self.job.game.attributes)}
+
+
 def _plan(job: Job, allowance: float, width: int) -> Fitted:
-    held = Validation.of(job.x, job.targets, allowance, job.seed)
-    constants = _fit_scouts(job, held)
-    constants |= _fit_basis(job, constants, held.train, width)
+    # Only the game streams. The scouts and the checks use as many rows as fit in memory.
+    rows, stage, groups = sample(job.x, job.seed), job.stage, job.targets.groups
+    known = job.in_memory(rows)
+    held = Validation.of(known.x, known.targets, allowance, job.seed)
+    front = stage.checkpoints.recall("front", lambda: _fit_front(known, held, width))
+    others = np.setdiff1d(np.flatnonzero(~np.isin(groups, groups[rows[held.test]])), rows)
+    train = np.concatenate([rows[held.train], others])
+
     ease = _ALLOWANCE / max(allowance, _ALLOWANCE)
-    noise, job = _NOISE * _caution(job) * ease**0.5, _fill_gaps(job, constants, held.train)
-
-    job = _with_class_adversary(job)
-
-    sizes = [target.size for target in job.targets.private.values()]
-    steps, state, failed = job.steps or job.method.steps, None, np.zeros(len(sizes), np.float32)
-    for failures in range(_MAX_ROUNDS):
-        # A leaking attribute's weights rise first, up to where more would unsettle the game.
-        # The noise starts slowly, and in the end drowns everything but the label.
-        constants["noise"] = np.float32(noise * 1.04 ** (failures**1.5))
-        constants["mixing"] = np.repeat(_MIXING * ease * np.minimum(2**failed, 16), sizes)
-        gamma = job.weights.private * ease * np.minimum(1.4**failed, 3)
-        trainer, weights = job.trainer(constants, held.train), job.weights._replace(private=gamma)
-        state = trainer.run(state or trainer.init(job.key), weights, steps, job.on_steps)
-        z, label = jax.device_get((trainer.encode(state), trainer.data.x.label))
-        if not (leaking := held.leaking(z, label, failures)):
+    pressure = _Pressure(job, ease, _NOISE * _caution(job) * ease**0.5)
+    job, state = _fill_gaps(job, front, train), None
+    extra = 0 if job.exact else _STEPS_PER_ROUND
+    for until in itertools.count(job.steps, extra):
+        constants, failures = front | pressure.constants(), len(pressure.leaks)
+        trainer = job.trainer(constants, train)
+        state = stage.train(
+            trainer, state or stage.start(trainer, job.key), pressure.weights, until
+        )
+        check = functools.partial(_leaking, known, held, constants, state, failures)
+        leaking = stage.checkpoints.recall(f"round {failures}", check)
+        if not leaking.any() or failures + 1 == _MAX_ROUNDS:
             break
-        failed += [name in leaking for name in job.targets.private]
-        steps = 0 if job.steps else _STEPS_PER_ROUND
+        pressure = dataclasses.replace(pressure, leaks=(*pressure.leaks, leaking))
+
     assert state is not None
-    # A leak that was found is now just too small to see, so the noise gets a margin. The last
-    # steps use all rows.
-    constants["noise"] *= np.float32(1.1 ** min(failures, 4))
+    constants = front | pressure.constants(final=True)
     trainer = job.trainer(constants, np.arange(len(job.x)))
-    state = trainer.run(state, weights, 0 if job.steps else _STEPS_PER_ROUND, job.on_steps)
-    return Fitted.of(constants, state)
+    return Fitted.of(
+        constants, stage.conclude(trainer, state, pressure.weights, until, until + extra)
+    )
+
+
+def _leaking(
+    job: Job, held: Validation, constants: Constants, state: State, failures: int
+) -> np.ndarray:
+    """For each attribute, whether fresh attackers find it in what would be released now."""
+    given, (params, key) = job.inputs(constants), jax.device_get((state.encoder.average, state.key))
+    z = _encode(job.game.players, params, given, key)
+    found = held.leaking(np.asarray(z), np.asarray(given.label), failures)
+    return devices.agreed(np.array([name in found for name in job.targets.private], np.float32))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _encode(players: Players, params: Params, given: Summary, key: jax.Array) -> Any:
+    return players.encoder.apply(params, given, rngs={"noise": key})
+
+
+def _fit_front(job: Job, held: Validation, width: int) -> Constants:
+    scouts = _fit_scouts(job, held)
+    return devices.agreed(scouts | _fit_basis(job, scouts, held.train, width))
 
 
 def _fit_scouts(job: Job, held: Validation) -> Constants:
@@ -145,13 +216,6 @@ def _fit_basis(job: Job, constants: Constants, rows: np.ndarray, width: int) -> 
     return {"basis": basis.astype(np.float32), "explained": (slopes @ basis).astype(np.float32)}
 
 
-def _with_class_adversary(job: Job) -> Job:
-    """Tell the adversary how many of z's columns are the predicted label."""
-    adversary = _ADVERSARY.clone(classes=job.targets.label.size if job.targets.label else 0)
-    players = dataclasses.replace(job.method.players, adversary=adversary)
-    return dataclasses.replace(job, method=dataclasses.replace(job.method, players=players))
-
-
 def _caution(job: Job) -> float:
     """How much more noise to start with when few rows have an attribute's value.
 
@@ -169,7 +233,10 @@ def _fill_gaps(job: Job, constants: Constants, rows: np.ndarray) -> Job:
     private = dict(job.targets.private)
     for (name, target), scout in zip(private.items(), constants["private"].values(), strict=True):
         if (missing := target.codes < 0).any():
-            evidence = np.asarray(_SCOUT.logits(scout, job.x)) - np.log(target.prior(rows))
-            codes = np.where(missing, evidence.argmax(axis=1), target.codes).astype(np.int32)
+            prior = np.log(target.prior(rows))
+            guesses = [
+                (np.asarray(_SCOUT.logits(scout, x)) - prior).argmax(1) for x in blocks(job.x)
+            ]
+            codes = np.where(missing, np.concatenate(guesses), target.codes).astype(np.int32)
             private[name] = dataclasses.replace(target, codes=codes)
     return dataclasses.replace(job, targets=dataclasses.replace(job.targets, private=private))

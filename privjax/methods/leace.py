@@ -3,10 +3,12 @@
 import jax
 import numpy as np
 
+from privjax.data.rows import blocks
 from privjax.data.targets import Target
 from privjax.game import Players
 from privjax.layers.networks import Mlp
-from privjax.methods.method import Constants, Fitted, Job, Method, play, recipe
+from privjax.methods.job import Constants, Fitted, Job, play
+from privjax.methods.method import Method, recipe
 
 _RANK_TOLERANCE = 1e-8
 
@@ -31,16 +33,27 @@ def _front(constants: Constants, x: jax.Array, key: jax.Array) -> jax.Array:
 
 
 def _plan(job: Job) -> Fitted:
-    x = job.x - job.x.mean(axis=0, dtype=float)
-    variance, axes = np.linalg.eigh(x.T @ x / len(x))
+    covariance, cross = _covariances(job)
+    variance, axes = np.linalg.eigh(covariance)
     varies = variance > _RANK_TOLERANCE * variance[-1]
     scale, axes = np.sqrt(variance[varies]), axes[:, varies]
 
-    classes = np.hstack([_centred_one_hot(target) for target in job.targets.private.values()])
-    directions, strength, _ = np.linalg.svd((axes / scale).T @ (x.T @ classes) / len(x))
+    directions, strength, _ = np.linalg.svd((axes / scale).T @ cross)
     kept = directions[:, (strength > 1e-6).sum() :]
     constants = {"reduce": (axes / scale) @ kept, "restore": kept.T @ (axes * scale).T}
     return play(job, {name: matrix.astype(np.float32) for name, matrix in constants.items()})
+
+
+def _covariances(job: Job) -> tuple[np.ndarray, np.ndarray]:
+    """Of x, and of x with the attributes' classes, in one pass over the rows."""
+    classes = np.hstack([_centred_one_hot(target) for target in job.targets.private.values()])
+    width, start = job.x.shape[1], 0
+    mean, products = np.zeros(width), np.zeros((width, width + classes.shape[1]))
+    for block in blocks(job.x):
+        both = np.hstack([block, classes[start : (start := start + len(block))]], dtype=float)
+        mean += both[:, :width].sum(axis=0) / len(job.x)
+        products += both[:, :width].T @ both / len(job.x)
+    return products[:, :width] - np.outer(mean, mean), products[:, width:]
 
 
 def _centred_one_hot(target: Target) -> np.ndarray:

@@ -4,81 +4,23 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, ParamSpec
+from typing import Any, ParamSpec
 
-import jax
 import numpy as np
 
-from privjax.data.targets import Targets
-from privjax.game import Batch, Game, Params, Players, State, Weights
+from privjax.features.text import Reading
+from privjax.game import Game, Players, Weights
+from privjax.methods.job import Fitted, Front, Job, play, unchanged
 from privjax.settings import checked
-from privjax.training import Trainer
 
 Gamma = float | Mapping[str, float]
-Constants = dict[str, Any]
-Front = Callable[[Constants, jax.Array, jax.Array], Any]
 _P = ParamSpec("_P")
 
 RECIPES: dict[str, Callable[..., "Method"]] = {}
 
 
-class Fitted(NamedTuple):
-    """Every array that training produces."""
-
-    constants: Constants
-    encoder: Params
-    head: Params
-
-    @classmethod
-    def of(cls, constants: Constants, state: State) -> "Fitted":
-        return cls(*jax.device_get((constants, state.encoder.average, state.head.average)))
-
-
-@dataclasses.dataclass(frozen=True)
-class Job:
-    """One call of `fit`, as a method sees it.
-
-    Attributes:
-      x: the scaled features.
-      steps: the exact number of steps to take, or None to leave that to the method.
-      on_steps: to be called with the number of steps just taken.
-    """
-
-    method: "Method"
-    x: np.ndarray
-    targets: Targets
-    seed: int
-    steps: int | None
-    batch_size: int
-    on_steps: Callable[[int], object]
-
-    @property
-    def key(self) -> jax.Array:
-        return jax.random.key(np.uint32(self.seed))
-
-    @property
-    def weights(self) -> Weights:
-        return self.method.weights(list(self.targets.private))
-
-    def trainer(self, constants: Constants, rows: np.ndarray) -> Trainer:
-        """A trainer on `rows`. The method's front runs here, once, and not in every step."""
-        label, private = self.targets.label, self.targets.private.values()
-        x = jax.jit(self.method.front)(constants, self.x, jax.random.fold_in(self.key, 1))
-        data = Batch(x, label and label.codes, tuple(target.codes for target in private))
-        game = self.method.game(label.size if label else 0, [target.size for target in private])
-        return Trainer(game, data, rows, self.batch_size)
-
-
-def play(job: Job, constants: Constants | None = None) -> Fitted:
-    """The plain plan: a fixed number of steps on all rows."""
-    trainer = job.trainer(constants or {}, np.arange(len(job.x)))
-    steps = job.steps or job.method.steps
-    state = trainer.run(trainer.init(job.key), job.weights, steps, job.on_steps)
-    return Fitted.of(constants or {}, state)
-
-
-def _unchanged(constants: Constants, x: jax.Array, key: jax.Array) -> jax.Array:
-    return x
+def _as_they_are(players: Players, classes: int) -> Players:
+    return players
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,6 +34,9 @@ class Method:
       front: a frozen stage before the encoder, `(constants, x, key) -> the encoder's input`.
       plan: fits the front's constants and runs the game.
       keeps_space: z lives in the space of x, and is released in the units of x.
+      averaged: each adversary's weight is `gamma` over the number of attributes.
+      reading: what it takes of a column of text.
+      tailor: adapts the players to the number of task classes, which is 0 without a label.
       name: the recipe that made this method, if one did.
       settings: that recipe's arguments.
     """
@@ -101,9 +46,12 @@ class Method:
     task_weight: float | None = 1.0
     steps: int = 2000
     batch_size: int = 256
-    front: Front = _unchanged
+    front: Front = unchanged
     plan: Callable[[Job], Fitted] = play
     keeps_space: bool = False
+    averaged: bool = False
+    reading: Reading = dataclasses.field(default_factory=Reading)
+    tailor: Callable[[Players, int], Players] = _as_they_are
     name: str | None = dataclasses.field(default=None, init=False)
     settings: dict[str, Any] = dataclasses.field(default_factory=dict, init=False)
 
@@ -113,7 +61,7 @@ class Method:
 
     def game(self, classes: int, attributes: Sequence[int] = ()) -> Game:
         """The pure `init` and `step` pair, for a label and attributes with so many classes."""
-        return Game(self.players, classes, tuple(attributes))
+        return Game(self.tailor(self.players, classes), classes, tuple(attributes))
 
     def weights(self, names: Sequence[str]) -> Weights:
         """The loss weights for the attributes `names`, in that order."""
@@ -129,7 +77,8 @@ class Method:
             )
         task = 1 - total if self.task_weight is None else self.task_weight
         private = np.array([gamma[name] for name in names], np.float32)
-        return jax.device_put(Weights(np.float32(task), private))  # type: ignore[arg-type]
+        private /= len(names) if self.averaged and names else 1
+        return Weights(np.float32(task), private)  # type: ignore[arg-type]
 
 
 def recipe(make: Callable[_P, Method]) -> Callable[_P, Method]:

@@ -7,18 +7,24 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
+from privjax import devices
 from privjax.audits.report import Report
 from privjax.data.output import write_folder
-from privjax.data.targets import class_array
-from privjax.features.columns import Column, to_matrix
+from privjax.data.rows import blocks
 from privjax.features.scaling import Scaler
-from privjax.game import Game, Params
-from privjax.methods.method import Fitted, Method, from_recipe
+from privjax.features.table import AnyColumn, Features, Vectors, feature_names, read, select
+from privjax.features.text import Pretrained, Sentences
+from privjax.game import Game, probabilities
+from privjax.layers.laplace import Laplace
+from privjax.methods.job import Fitted
+from privjax.methods.method import Method, from_recipe
 from privjax.model import storage
-from privjax.model.release import in_chunks, release
+from privjax.model.release import Chunk, in_chunks, release
+from privjax.model.secure import laplace_release
+from privjax.split import client
+from privjax.split.transport import Server
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -35,57 +41,82 @@ class Model:
     """
 
     method: Method
-    columns: list[Column]
+    columns: list[AnyColumn]
     classes: np.ndarray | None
     private: list[str]
-    scaler: Scaler
+    scaler: Scaler | None
     fitted: Fitted
     secret: np.ndarray
     report: Report | None = None
 
-    def transform(self, x: Any) -> np.ndarray:
-        """Encode rows, as float32. A row always gets the same encoding; no labels are needed."""
-        return self.encode(to_matrix(self.columns, x))
+    @functools.cached_property
+    def epsilon(self) -> float | None:
+        """The local differential privacy of one release of one row, if the method gives any.
 
-    def encode(self, matrix: np.ndarray) -> np.ndarray:
-        """`transform`, for features that are a checked matrix already."""
-        restore = self.scaler.invert if self.method.keeps_space else np.asarray
-        return self._map(lambda z: restore(np.asarray(z)), matrix)
+        Releases add up, and `predict` makes one too. It does not cover the training rows, of which
+        the encoder itself may tell.
+        """
+        if not isinstance(encoder := self._game.players.encoder, Laplace):
+            return None
+        return min(float(encoder.apply(self.fitted.encoder, method="epsilon")), encoder.cap)  # type: ignore[arg-type]
 
-    def predict_proba(self, x: Any) -> np.ndarray:
-        """The probability of each of `classes`, predicted from the encoding alone."""
+    def transform(self, x: Any, *, progress: bool = False) -> np.ndarray:
+        """Encode rows, as float32. No labels are needed.
+
+        A row always gets the same encoding, unless the model has an `epsilon`: then every call
+        draws secure noise afresh.
+        """
+        return self.encode(read(*select(self.columns, x), progress))
+
+    def encode(self, features: Features) -> np.ndarray:
+        """`transform`, for rows that have been read already."""
+        restore = self.scaler.invert if self.scaler and self.method.keeps_space else np.asarray
+        return self._map(restore, features)
+
+    def predict_proba(self, x: Any, *, server: Server | str | None = None) -> np.ndarray:
+        """The probability of each of `classes`, from the encoding alone; by `server` if given."""
         if self.classes is None:
             raise ValueError("this model was fitted without a label, so it predicts nothing")
-        game = self.method.game(len(self.classes))
-        matrix = to_matrix(self.columns, x)
-        return self._map(lambda z: np.asarray(_probabilities(game, self.fitted.head, z)), matrix)
+        features, head = read(*select(self.columns, x)), self.fitted.head
+        if server:
+            return client.predict(server, self.classes, self._map(np.asarray, features))
+        return self._map(lambda z: np.asarray(probabilities(self._game, head, z)), features)
 
-    def predict(self, x: Any) -> np.ndarray:
+    def predict(self, x: Any, *, server: Server | str | None = None) -> np.ndarray:
         """The likeliest label of each row, as one of the values that `fit` was given."""
-        return np.asarray(self.classes)[self.predict_proba(x).argmax(axis=1)]
+        return np.asarray(self.classes)[self.predict_proba(x, server=server).argmax(axis=1)]
 
-    def selection(self, matrix: np.ndarray) -> dict[str, float]:
+    def selection(self, features: Features) -> dict[str, float]:
         """Each feature's mean mask weight, largest first; empty if the encoder has no mask."""
-        if "selection" not in jax.eval_shape(lambda: self._release(matrix[:1])[1]):
+
+        def weights(chunk: Chunk) -> np.ndarray:
+            sown = self._release(chunk)[1]
+            return (
+                np.asarray(sown["selection"][0][:, 0])
+                if "selection" in sown
+                else chunk.marks[:, :0]
+            )
+
+        if not in_chunks(weights, features.take(np.arange(1)), self._scale).size:
             return {}
-        weights = in_chunks(
-            lambda rows: np.asarray(self._release(rows)[1]["selection"][0][:, 0]), matrix
-        )
-        names = [name for column in self.columns for name in column.feature_names]
-        means = weights.mean(axis=0)
+        means = in_chunks(weights, features, self._scale).mean(axis=0)
+        names = [n for c in self.columns if isinstance(c, Vectors) for n in feature_names(c)]
         return {names[index]: float(means[index]) for index in np.argsort(-means)}
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         """Write the model, and its report if it has one, into the folder `path`."""
+        columns, networks = storage.pack_columns(self.columns)
         manifest = {
             "method": self.method.name,
             "settings": self.method.settings,
-            "columns": [dataclasses.asdict(column) for column in self.columns],
-            "classes": None if self.classes is None else self.classes.tolist(),
+            "epsilon": self.epsilon,
+            "columns": columns,
+            **storage.pack_classes(self.classes),
             "private": self.private,
             "report": self.report and self.report.to_dict(),
         }
-        arrays = self.fitted._asdict() | {"scaler": self.scaler._asdict(), "secret": self.secret}
+        arrays = self.fitted._asdict() | {"secret": self.secret, "columns": networks}
+        arrays["scaler"] = self.scaler._asdict() if self.scaler else {}
         reports = self.report.files() if self.report else dict.fromkeys(Report.FILES)
         write_folder(Path(path), storage.pack(manifest, arrays) | reports, overwrite)
 
@@ -93,40 +124,68 @@ class Model:
         settings = ", ".join(f"{name}={value}" for name, value in self.method.settings.items())
         return f"<privjax.Model {self.method.name or 'custom'}({settings}) hiding {self.private}>"
 
-    def _release(self, rows: np.ndarray) -> tuple[jax.Array, Any]:
-        method, x = self.method, self.scaler.apply(rows)
-        return release(method.front, method.players, self.fitted, self.secret, x)
+    @functools.cached_property
+    def _game(self) -> Game:
+        return self.method.game(0 if self.classes is None else len(self.classes))
 
-    def _map(self, finish: Callable[[jax.Array], np.ndarray], matrix: np.ndarray) -> np.ndarray:
+    @functools.cached_property
+    def _arrays(self) -> tuple[Fitted, jax.Array, jax.Array]:
+        vectors = [column for column in self.columns if isinstance(column, Vectors)]
+        steady = [not isinstance(c, Sentences) for c in vectors for _ in range(c.width)]
+        return devices.place((self.fitted, self.secret, np.uint32(steady)), devices.here())  # type: ignore[arg-type]
+
+    def _scale(self, rows: np.ndarray) -> np.ndarray:
+        assert self.scaler
         with np.errstate(over="ignore"):
-            result = in_chunks(lambda rows: finish(self._release(rows)[0]), matrix)
-        if not (finite := np.isfinite(result).all(axis=1)).all():
+            return self.scaler.apply(rows)
+
+    def _release(self, chunk: Chunk) -> tuple[jax.Array, Any]:
+        return release(self.method.front, self._game.players, *self._arrays, chunk)
+
+    def _map(self, finish: Callable[[np.ndarray], np.ndarray], features: Features) -> np.ndarray:
+        def encode(chunk: Chunk) -> np.ndarray:
+            z = np.asarray(self._release(chunk)[0])
+            with np.errstate(over="ignore"):
+                return finish(z if self.epsilon is None else laplace_release(z, self.epsilon))
+
+        result = in_chunks(encode, features, self._scale)
+        finite = [np.isfinite(block).all(axis=1) for block in blocks(result)]
+        if not all(part.all() for part in finite):
             raise ValueError(
-                f"row {finite.argmin()} (counting from 0) is too far outside the training data to "
-                "be encoded"
+                f"row {np.concatenate(finite).argmin()} (counting from 0) is too far outside the "
+                "training data to be encoded"
             )
         return result
 
 
-def load(path: str | Path, *, method: Method | None = None) -> Model:
-    """Open a saved model. No code is read from it, so one built by hand needs its `method`."""
+def load(
+    path: str | Path, *, method: Method | None = None, text_model: str | Path | None = None
+) -> Model:
+    """Open a saved model.
+
+    Args:
+      method: needed for a method built by hand, since no code is read from the folder.
+      text_model: where the text model is now, if it has moved. Its fingerprint must match.
+    """
     manifest, arrays = storage.unpack(Path(path))
     if manifest["method"] is not None:
         method = from_recipe(manifest["method"], manifest["settings"])
     elif method is None:
         raise ValueError(f"{path} holds a method built by hand; pass it as load(path, method=...)")
+    columns = storage.unpack_columns(manifest["columns"], arrays.get("columns", {}))
+    for index, column in enumerate(columns):
+        if isinstance(column, Pretrained):
+            columns[index] = moved = dataclasses.replace(
+                column, model=str(text_model or column.model)
+            )
+            moved.load()
     return Model(
         method=method,
-        columns=[Column(**column) for column in manifest["columns"]],
-        classes=manifest["classes"] and class_array(manifest["classes"]),
+        columns=columns,
+        classes=storage.unpack_classes(manifest),
         private=manifest["private"],
-        scaler=Scaler(**arrays["scaler"]),
+        scaler=Scaler(**arrays["scaler"]) if "scaler" in arrays else None,
         fitted=Fitted(*(arrays.get(part, {}) for part in Fitted._fields)),
         secret=arrays["secret"],
         report=manifest["report"] and Report.from_dict(manifest["report"]),
     )
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _probabilities(game: Game, params: Params, z: jax.Array) -> jax.Array:
-    return jax.nn.softmax(jnp.asarray(game.head.apply(params, z)))

@@ -6,63 +6,109 @@ function of the row, so releasing it again tells nothing new.
 
 import functools
 import hashlib
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from privjax import devices
+from privjax.data.rows import allocate
+from privjax.features.sequences import Sequences
+from privjax.features.table import Features
 from privjax.game import Players
-from privjax.methods.method import Fitted, Front
+from privjax.layers.laplace import Laplace
+from privjax.methods.job import Fitted, Front
 
 _CELLS_PER_UNIT = 16  # Rows that differ by rounding error almost always share their cells.
-_VALUES_PER_CHUNK = 2**19
+_VALUES_PER_CHUNK = {"cpu": 2**19}
+_VALUES_PER_ACCELERATOR = 2**24
 _SECRET_ROWS = 4096
 
 
-def make_secret(seed: int, x: np.ndarray) -> np.ndarray:
+class Chunk(NamedTuple):
+    """Rows for `release`.
+
+    Attributes:
+      x: each row as a batch of one.
+      marks: see `Features`.
+    """
+
+    x: Any
+    marks: Any
+
+
+def make_secret(seed: int, features: Features, scaled: Any) -> np.ndarray:
     """A key that follows from the seed and the training rows, and is as secret as those rows."""
-    sample = np.ascontiguousarray(x[:: 1 + len(x) // _SECRET_ROWS])
+    rows = slice(None, None, 1 + len(features) // _SECRET_ROWS)
+    sample = np.ascontiguousarray(features.marks[rows] if features.marks.any() else scaled[rows])
     digest = hashlib.blake2b(sample.tobytes(), digest_size=8, key=str(seed).encode()).digest()
     return np.frombuffer(digest, "<u4").astype(np.uint32)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def release(
-    front: Front, players: Players, fitted: Fitted, secret: jax.Array, x: jax.Array
+    front: Front, players: Players, fitted: Fitted, secret: jax.Array, steady: Any, chunk: Chunk
 ) -> tuple[jax.Array, Any]:
-    """Each scaled row's z, and what the encoder sowed. No row affects another."""
-    hash_key, key = jax.random.split(jax.random.wrap_key_data(secret, impl="threefry2x32"))
-    odd = jax.random.bits(hash_key, (2, x.shape[1]), jnp.uint32) | 1
+    """Each row's z, and what the encoder sowed. No row affects another.
 
-    def encode(row: jax.Array) -> tuple[jax.Array, Any]:
-        cells = jnp.round(row * _CELLS_PER_UNIT).astype(jnp.int32).view(jnp.uint32)
-        first, second = (odd * cells[None]).sum(axis=1, dtype=jnp.uint32)
-        keys = jax.random.split(jax.random.fold_in(jax.random.fold_in(key, first), second))
-        given = front(fitted.constants, row[None], keys[0])
+    A `Laplace` encoder gives its bounded values, to which the caller must add secure noise.
+
+    Args:
+      steady: which features help to fix a row's noise, beside its marks.
+    """
+    hash_key, key = jax.random.split(jax.random.wrap_key_data(secret, impl="threefry2x32"))
+    odd = (jax.random.bits(hash_key, (2, len(steady)), jnp.uint32) | 1) * steady[None]
+    method = "bounded" if isinstance(players.encoder, Laplace) else None
+
+    def encode(row: Any, words: jax.Array) -> tuple[jax.Array, Any]:
+        if len(steady):
+            cells = jnp.round(row * _CELLS_PER_UNIT).astype(jnp.int32).view(jnp.uint32)
+            words += (odd * cells).sum(axis=1, dtype=jnp.uint32)
+        keys = jax.random.split(jax.random.fold_in(jax.random.fold_in(key, words[0]), words[1]))
+        given, rngs = front(fitted.constants, row, keys[0]), {"noise": keys[1]}
         z, sown = players.encoder.apply(
-            fitted.encoder, given, rngs={"noise": keys[1]}, mutable="intermediates"
+            fitted.encoder, given, rngs=rngs, method=method, mutable="intermediates"
         )
         return z[0], sown.get("intermediates", {})
 
     # Accelerators would otherwise round operands, and rounding error can carry what was erased.
     with jax.default_matmul_precision("highest"):
-        return jax.vmap(encode)(x)
+        return jax.vmap(encode)(*chunk)
 
 
-def in_chunks(function: Callable[[np.ndarray], np.ndarray], x: np.ndarray) -> np.ndarray:
+def in_chunks(
+    function: Callable[[Chunk], np.ndarray], features: Features, scale: Callable[[Any], np.ndarray]
+) -> np.ndarray:
     """Apply a row-wise `function` to padded chunks, so that few shapes are ever compiled."""
-    size = 8
-    while size < len(x) and 4 * size * x.shape[1] <= _VALUES_PER_CHUNK:
-        size *= 4
-    result = None
-    for start in range(0, max(len(x), 1), size):
-        chunk = x[start : start + size]
-        rows = len(chunk)
-        part = function(np.pad(chunk, ((0, size - rows), (0, 0))) if rows < size else chunk)
-        if result is None:
-            result = np.empty((len(x), *part.shape[1:]), part.dtype)
-        result[start : start + rows] = part[:rows]
+    x, mesh, result = features.x, devices.here(), None
+    size = mesh.size * _rows_per_device(x, mesh.size)
+
+    def run(start: int) -> tuple[int, np.ndarray]:
+        marks = features.marks[rows := slice(start, start + size)]
+        padding = ((0, size - len(marks)), (0, 0))
+        if isinstance(x, Sequences):
+            given = x.batches(np.minimum(start + np.arange(size), len(x) - 1)[:, None])
+        else:
+            given = scale(x[rows])
+            given = (np.pad(given, padding) if len(marks) < size else given)[:, None]
+        chunk = devices.place(Chunk(given, np.pad(marks, padding)), mesh, axis=0)
+        return start, function(chunk)[: len(marks)]
+
+    # Programs that span devices must start in the same order on each, so they get one thread.
+    threads = 2 if mesh.size == 1 else 1
+    for start, part in devices.ahead(run, range(0, max(len(x), 1), size), threads):
+        result = allocate((len(x), *part.shape[1:]), part.dtype) if result is None else result
+        result[start : start + len(part)] = part
     assert result is not None
     return result
+
+
+def _rows_per_device(x: Any, count: int) -> int:
+    most = _VALUES_PER_CHUNK.get(jax.default_backend(), _VALUES_PER_ACCELERATOR)
+    size, values = 8, math.prod(x.shape[1:])
+    while size * count < len(x) and 4 * size * values <= most:
+        size *= 4
+    return size

@@ -1,5 +1,6 @@
 """The saved format: model.json for what is readable, arrays.npz for the rest, and no pickle."""
 
+import dataclasses
 import hashlib
 import io
 import json
@@ -10,9 +11,15 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from privjax.data.output import to_json
+from privjax.data.targets import class_array
+from privjax.features.columns import Column
+from privjax.features.images import Images
+from privjax.features.table import AnyColumn
+from privjax.features.text import Sentences, Tokens, Words
 
-FORMAT = 1
+FORMAT = 2  # Format 1 is format 2 with nothing but plain columns and classes.
 MANIFEST, ARRAYS = FILES = ("model.json", "arrays.npz")
+_KINDS = {kind.__name__.lower(): kind for kind in (Column, Sentences, Tokens, Words, Images)}
 
 
 def pack(manifest: dict[str, Any], arrays: dict[str, Any]) -> dict[str, bytes]:
@@ -39,3 +46,28 @@ def unpack(folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     if hashlib.sha256(content).hexdigest() != manifest.get("sha256"):
         raise ValueError(f"{folder / ARRAYS} is damaged, or belongs to another model")
     return manifest, unflatten_dict(dict(np.load(io.BytesIO(content))), sep="/")
+
+
+def pack_columns(columns: list[AnyColumn]) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+    """Each column's description, and the weights of those that have any."""
+    described = [{"kind": type(c).__name__.lower()} | dataclasses.asdict(c) for c in columns]
+    return described, {str(i): each.pop("params", {}) for i, each in enumerate(described)}
+
+
+def unpack_columns(described: list[dict[str, Any]], weights: dict[str, Any]) -> list[AnyColumn]:
+    for index, params in weights.items():
+        described[int(index)]["params"] = params
+    return [_KINDS[each.pop("kind", "column")](**each) for each in described]
+
+
+def pack_classes(classes: np.ndarray | None) -> dict[str, Any]:
+    """Classes that JSON has no type for, such as dates, are kept as their text."""
+    if classes is None:
+        return {"classes": None}
+    return {
+        "classes": [c if isinstance(c, str | int | float) else str(c) for c in classes.tolist()]
+    }
+
+
+def unpack_classes(manifest: dict[str, Any]) -> np.ndarray | None:
+    return manifest["classes"] and class_array(manifest["classes"])

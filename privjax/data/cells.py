@@ -1,0 +1,92 @@
+"""What the cells of a table mean, as people type them."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import pandas as pd
+
+_MISSING = ("", "?")
+_MISSING_NUMBER = ("na", "n/a", "#n/a", "nan", "null", "none", "-", ".")
+_MOSTLY = 0.9
+_NUMBER_LIKE = r"[-+−(]?[$€£]?\s?\d[\d.,'\s]*(?:[eE][-+]?\d+)?\s?[%$€£)]?"
+_SHORTEST_WORD = 3
+_MAX_SPELLINGS = 5000
+_MIN_ROWS_TO_SPOT_AN_INDEX = 20
+_IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|uuid)$)|[a-z]I[dD]$")
+
+
+def plain(text: str) -> str:
+    """Without differences of case and spacing."""
+    return " ".join(text.casefold().split())
+
+
+def respelled(table: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+    """`table`, with a column that is one of `names` but for case and spacing under that name."""
+    lacking = {plain(name): name for name in names if name not in table}
+    return {(n if n in names else lacking.pop(plain(n), n)): values for n, values in table.items()}
+
+
+def typed(column: pd.Series, verbatim: bool, decimal: str) -> pd.Series:
+    """Trim text and mark what is missing. Unless `verbatim`, find numbers and unify spellings."""
+    if not (pd.api.types.is_string_dtype(column) or column.dtype == object):
+        return column
+    column = column.astype("string").str.replace("\N{NO-BREAK SPACE}", " ").str.strip()
+    column = column.mask(column.isin(_MISSING))
+    if verbatim:
+        return column
+    present = column[column.notna() & ~column.str.lower().isin(_MISSING_NUMBER)]
+    if not present.str.fullmatch(_NUMBER_LIKE).sum() > _MOSTLY * len(present):
+        return _one_spelling(column)
+    digits = present.str.translate(str.maketrans({decimal: ".", ".": decimal}))
+    numbers = pd.to_numeric(digits, errors="coerce", dtype_backend="numpy_nullable")
+    if numbers.isna().any():
+        row = numbers.isna().idxmax()
+        raise ValueError(
+            f"column {column.name!r} looks numeric, but data row {row + 1} has {present[row]!r}. "
+            "Correct it, pass --decimal=, for decimal commas, or name the column in --categorical."
+        )
+    return numbers.reindex(column.index).rename(column.name)
+
+
+def identifies(name: str, values: Any) -> str | None:
+    """Why a column seems to be an identifier and not a feature, if it does."""
+    if (
+        isinstance(values, pd.Series)
+        and pd.api.types.is_integer_dtype(values)
+        and len(values) >= _MIN_ROWS_TO_SPOT_AN_INDEX
+        and values.is_unique
+        and values.notna().all()
+        and (values.is_monotonic_increasing or values.max() - values.min() < 2 * len(values))
+    ):
+        return "numbers the rows"
+    return "looks like an identifier" if _IDENTIFIER.search(name) else None
+
+
+def check_no_stray_text(what: str, values: pd.Series) -> None:
+    """Refuse numbers with a little text among them, which would all become categories."""
+    if pd.api.types.infer_dtype(values) not in ("string", "mixed", "mixed-integer"):
+        return
+    counts = values.value_counts()
+    numeric = pd.to_numeric(counts.index, errors="coerce").notna()
+    if numeric.sum() > 2 and _MOSTLY * counts.sum() < counts[numeric].sum() < counts.sum():
+        raise ValueError(
+            f"{what} holds numbers, and also {counts[~numeric].index[0]!r}. Make it numeric, or a "
+            "pandas.Categorical if the numbers are codes."
+        )
+
+
+def _one_spelling(column: pd.Series) -> pd.Series:
+    """Words that differ only in case and spacing take their commonest spelling."""
+    spellings, commonest = column.value_counts().index, dict[str, str]()
+    if len(spellings) > _MAX_SPELLINGS:
+        return column
+    for word in spellings:
+        if commonest.setdefault(plain(word), word) != word and len(word) < _SHORTEST_WORD:
+            raise ValueError(
+                f"column {column.name!r} has both {commonest[plain(word)]!r} and {word!r}. Spell "
+                "them alike, or name the column in --categorical if they are different values."
+            )
+    if len(commonest) == len(spellings):
+        return column
+    return column.map({word: commonest[plain(word)] for word in spellings}).astype("string")

@@ -1,0 +1,152 @@
+"""`privjax.embed_text`: running a text model over a corpus."""
+
+import functools
+import itertools
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+
+from privjax import devices
+from privjax.data.rows import allocate
+from privjax.features.packing import Layout, Queue, power_of_two
+from privjax.features.pretrained import TextModel, load_text_model
+from privjax.layers.bert import Bert
+from privjax.progress import progress_bar
+from privjax.settings import DEFAULT_TEXT_MODEL, checked_dtype
+
+_WINDOW = 8192  # Texts that are tokenised and packed together.
+_LANE = 64
+_LEAST_CELLS = 8  # Per text, which bounds how many a batch can hold.
+_CELLS_PER_DEVICE = {"cpu": 1024}  # A CPU is fastest when a batch stays in its cache.
+_CELLS_PER_ACCELERATOR = 32_768
+
+
+def embed_text(
+    texts: Any,
+    model: str | os.PathLike[str] = DEFAULT_TEXT_MODEL,
+    *,
+    dtype: str = "bfloat16",
+    progress: bool = False,
+) -> np.ndarray:
+    """One float32 vector per text, pooled and normalised as the model declares.
+
+    Args:
+      texts: a sequence of strings. A missing one counts as empty, and a long one is cut to the
+        model's length, keeping its beginning.
+      model: a name on the Hugging Face hub, or a folder, of a BERT, RoBERTa, XLM-R or DistilBERT
+        model. One that declares no pooling gets the mean over its tokens.
+      dtype: of the large matrix products' operands. "float32" agrees with PyTorch to 1e-4.
+      progress: show a progress bar.
+    """
+    texts, dtype, loaded = as_texts(texts), checked_dtype(dtype), load_text_model(model)
+    vectors = allocate((len(texts), loaded.bert.width), np.float32)
+    pool = functools.partial(_pooled, loaded.pooling, loaded.normalise)
+    for batch, output in _run(loaded, texts, dtype, pool, progress):
+        starts = batch.layout.starts
+        vectors[batch.layout.sequence[starts]] = output[starts.nonzero()[0], batch.slot[starts]]
+    return vectors
+
+
+def embed_tokens(
+    texts: list[str], model: TextModel, dtype: str, progress: bool = False
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Batches of (which texts, their tokens' hidden states end to end)."""
+    for batch, output in _run(model, texts, dtype, _hidden, progress):
+        yield batch.layout.sequence[batch.layout.starts], output[batch.slot >= 0]
+
+
+def as_texts(values: Any) -> list[str]:
+    if isinstance(values, str | bytes):
+        raise ValueError("texts must be a sequence of strings, not one string")
+    values = values if isinstance(values, pd.Series | np.ndarray) else np.fromiter(values, object)
+    if values.ndim != 1:
+        raise ValueError(f"texts must have one string per row; got shape {values.shape}")
+    return pd.Series(values, dtype="string").fillna("").tolist()
+
+
+class _Batch(NamedTuple):
+    """Packed tokens. `slot` counts the texts within each lane, and is -1 in an empty cell."""
+
+    layout: Layout
+    ids: np.ndarray
+    slot: np.ndarray
+
+
+def _run(
+    model: TextModel, texts: list[str], dtype: str, finish: Callable[..., Any], progress: bool
+) -> Iterator[tuple[_Batch, np.ndarray]]:
+    """Tokenising runs ahead, and two batches are in flight so that no core or device waits."""
+    bert, params = model.bert.clone(dtype=dtype), model.on_devices(dtype)
+
+    def run(batch: _Batch) -> tuple[_Batch, np.ndarray]:
+        arrays = devices.place((batch.ids, batch.layout.position, batch.slot), devices.here(), 0)
+        return batch, np.asarray(finish(bert, params, *arrays))
+
+    windows = devices.ahead(functools.partial(_pack, model, texts), range(0, len(texts), _WINDOW))
+    with progress_bar("embed", len(texts), progress) as bar:
+        for batch, output in devices.ahead(run, itertools.chain.from_iterable(windows), threads=2):
+            yield batch, output
+            bar.update(int(batch.layout.starts.sum()))
+
+
+def _pack(model: TextModel, texts: list[str], start: int) -> list[_Batch]:
+    tokens = model.tokenize(texts[start : start + _WINDOW])
+    lengths = np.fromiter(map(len, tokens), int)
+    flat, first = np.fromiter(itertools.chain(*tokens), np.int32), lengths.cumsum() - lengths
+
+    def batch(layout: Layout) -> _Batch:
+        sequence, used = layout.sequence, layout.sequence >= 0
+        slot = np.where(used, layout.starts.cumsum(axis=1, dtype=np.int32) - 1, -1)
+        ids = flat[first[sequence] + layout.position]
+        return _Batch(layout._replace(sequence=np.where(used, start + sequence, -1)), ids, slot)
+
+    return [batch(layout) for layout in _layouts(lengths)]
+
+
+def _layouts(lengths: np.ndarray) -> Iterator[Layout]:
+    """Batches of few shapes, since compiling one takes as long as embedding 10,000 tokens."""
+    queue, count = Queue(lengths, _LEAST_CELLS), devices.here().size
+    most = _CELLS_PER_DEVICE.get(jax.default_backend(), _CELLS_PER_ACCELERATOR)
+    cells = min(most, power_of_two(np.maximum(lengths, 32).sum() / count + 0.99))
+    least = min(_LANE, cells) if lengths.sum() > 16 * most else power_of_two(queue.longest)
+    while queue:
+        length = max(power_of_two(queue.longest), least, 32)
+        yield queue.fill(count * max(cells // length, 1), length)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _hidden(
+    bert: Bert, params: Any, ids: jax.Array, position: jax.Array, slot: jax.Array
+) -> jax.Array:
+    # Accelerators round float32 operands unless told not to.
+    with jax.default_matmul_precision("highest" if bert.dtype == "float32" else None):
+        return jnp.asarray(bert.apply(params, ids, position, slot))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _pooled(
+    pooling: str,
+    normalise: bool,
+    bert: Bert,
+    params: Any,
+    ids: jax.Array,
+    position: jax.Array,
+    slot: jax.Array,
+) -> jax.Array:
+    """One vector per slot of each lane."""
+
+    def by_slot(reduce: Callable[..., jax.Array], values: jax.Array) -> jax.Array:
+        counted = jnp.where(position == 0, slot, -1) if pooling == "cls" else slot
+        return jax.vmap(reduce, (0, 0, None))(values, counted, ids.shape[1] // _LEAST_CELLS)
+
+    hidden = _hidden(bert, params, ids, position, slot)
+    vectors = by_slot(jax.ops.segment_max if pooling == "max" else jax.ops.segment_sum, hidden)
+    counts = by_slot(jax.ops.segment_sum, jnp.ones((*ids.shape, 1)))
+    vectors /= jnp.maximum(counts, 1) ** {"mean": 1, "mean_sqrt_len_tokens": 0.5}.get(pooling, 0)
+    size = jnp.linalg.norm(vectors, axis=2, keepdims=True) if normalise else 1
+    return vectors / jnp.maximum(size, 1e-12)

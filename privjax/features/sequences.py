@@ -1,0 +1,71 @@
+"""Rows that are sequences of tokens, and packing them into batches."""
+
+import dataclasses
+
+import numpy as np
+
+from privjax.features.packing import Queue
+from privjax.layers.sequences import Packed
+
+_COUNTED_WORDS = 512
+
+
+@dataclasses.dataclass(frozen=True)
+class Sequences:
+    """Row i is `values[first[i] :][: lengths[i]]`. `values` may be memory-mapped."""
+
+    values: np.ndarray
+    first: np.ndarray
+    lengths: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Sequences":
+        return Sequences(self.values, self.first[rows], self.lengths[rows])
+
+    @property
+    def lane(self) -> int:
+        """A length that every row fits, rounded up so that few shapes are compiled."""
+        longest = int(self.lengths.max(initial=1))
+        return longest + -longest % 32
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """As an array's, if every row were of the mean length."""
+        return len(self), int(self.lengths.sum() // max(len(self), 1) + 1), *self.values.shape[1:]
+
+    def batches(self, index: np.ndarray) -> Packed:
+        """One packed batch for each row of `index`, stacked."""
+        if not len(self):  # One blank row, so that the encoding of no rows has its width.
+            blank = np.zeros((1, *self.values.shape[1:]), self.values.dtype)
+            return Sequences(blank, np.zeros(1, int), np.ones(1, int)).batches(0 * index)
+        lane, lanes = self.lane, self._lanes(index.shape[1])
+        while True:
+            queues = [Queue(self.lengths[rows]) for rows in index]
+            layouts = [queue.fill(lanes, lane) for queue in queues]
+            if not any(queues):
+                break
+            lanes += 1 + lanes // 4
+        sequence, position = (np.stack(part) for part in zip(*layouts, strict=True))
+        rows = np.take_along_axis(index, sequence.reshape(len(index), -1), axis=1)
+        values = self.values.take(self.first[rows].reshape(position.shape) + position, axis=0)
+
+        first = np.zeros(index.shape, np.int32)
+        batch, cell = np.nonzero(((position == 0) & (sequence >= 0)).reshape(len(index), -1))
+        first[batch, sequence.reshape(len(index), -1)[batch, cell]] = cell
+        ends = np.stack([first, first + self.lengths[index] - 1], axis=2, dtype=np.int32)
+        return Packed(np.asarray(values), sequence, ends)
+
+    def pooled(self) -> np.ndarray:
+        """A vector for each row: its mean token, or the counts of the commonest words."""
+        rows = (self.values[at : at + n] for at, n in zip(self.first, self.lengths, strict=True))
+        if self.values.ndim > 1:
+            return np.stack([row.astype(np.float32).mean(axis=0) for row in rows])
+        counts = (np.bincount(row, minlength=_COUNTED_WORDS)[:_COUNTED_WORDS] for row in rows)
+        return np.stack(list(counts), dtype=np.float32)
+
+    def _lanes(self, size: int) -> int:
+        """Enough for all but one random batch in many thousands."""
+        cells = size * self.lengths.mean() + 4.5 * size**0.5 * self.lengths.std()
+        return min(size, int(np.ceil(cells / self.lane)))

@@ -1,0 +1,109 @@
+"""One fit as a method's plan sees it, and the plain plan."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from privjax.data.rows import Lazy
+from privjax.data.targets import Targets
+from privjax.features.sequences import Sequences
+from privjax.game import Batch, Game, State, Weights
+from privjax.optimizers import Params
+from privjax.running import Stage
+from privjax.training import Trainer
+
+Constants = dict[str, Any]
+Front = Callable[[Constants, Any, jax.Array], Any]
+
+
+class Fitted(NamedTuple):
+    """Every array that training produces."""
+
+    constants: Constants
+    encoder: Params
+    head: Params
+
+    @classmethod
+    def of(cls, constants: Constants, state: State) -> "Fitted":
+        return cls(*jax.device_get((constants, state.encoder.average, state.head.average)))
+
+
+def unchanged(constants: Constants, x: Any, key: jax.Array) -> Any:
+    """The front of a method that has none."""
+    return x
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """A game, and the data to play it on.
+
+    Attributes:
+      x: the scaled features, as an array, lazy rows or sequences.
+      steps: how many to take.
+      exact: the user asked for exactly `steps`, so a plan may not add any.
+    """
+
+    game: Game
+    weights: Weights
+    front: Front
+    x: Any
+    targets: Targets
+    seed: int
+    steps: int
+    exact: bool
+    batch_size: int
+    stage: Stage
+
+    @property
+    def key(self) -> jax.Array:
+        return jax.random.key(np.uint32(self.seed))
+
+    def in_memory(self, rows: np.ndarray) -> "Job":
+        x = self.x if isinstance(self.x, np.ndarray) and len(rows) == len(self.x) else self.x[rows]
+        return dataclasses.replace(self, x=x, targets=self.targets.take(rows))
+
+    def inputs(self, constants: Constants) -> Any:
+        """What the encoder takes. The front runs here, once, unless the rows are lazy."""
+        if self.front is unchanged or isinstance(self.x, Sequences):
+            return self.x
+        key = jax.random.fold_in(self.key, 1)
+        if isinstance(x := self.x, Lazy):
+            return Lazy(lambda rows: _by_row(self.front, constants, x[rows], key, rows), x.shape)
+        return _by_row(self.front, constants, x, key, np.arange(len(x)))
+
+    def trainer(self, constants: Constants, rows: np.ndarray) -> Trainer:
+        label, private = self.targets.label, self.targets.private.values()
+        data = Batch(self.inputs(constants), label and label.codes, tuple(t.codes for t in private))
+        return self.stage.trainer(self.game, data, rows, self.batch_size)
+
+
+def play(job: Job, constants: Constants | None = None) -> Fitted:
+    """The plain plan: a fixed number of steps on all rows."""
+    trainer, stage = job.trainer(constants or {}, np.arange(len(job.x))), job.stage
+    state, first = stage.start(trainer, job.key), stage.local_steps(job.steps)
+    return Fitted.of(constants or {}, stage.conclude(trainer, state, job.weights, first, job.steps))
+
+
+def play_together(jobs: Sequence[Job]) -> list[Fitted]:
+    """`play` for jobs that differ only in their seeds and weights, as one vectorised run."""
+    job, keys = jobs[0], jnp.stack([job.key for job in jobs])
+    trainer = job.trainer({}, np.arange(len(job.x)))
+    stacked = jax.tree.map(lambda *arrays: np.stack(arrays), *(job.weights for job in jobs))
+    fitted = Fitted.of({}, trainer.run(trainer.init(keys), stacked, job.steps))
+    return [jax.tree.map(lambda a, i=index: a[i], fitted) for index in range(len(jobs))]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _by_row(front: Front, constants: Constants, x: Any, key: jax.Array, rows: jax.Array) -> Any:
+    """With a key for each row, so that the result does not depend on how rows are batched."""
+
+    def one(row: jax.Array, number: jax.Array) -> Any:
+        given = front(constants, row[None], jax.random.fold_in(key, number))
+        return jax.tree.map(lambda a: a[0], given)
+
+    return jax.vmap(one)(x, rows)

@@ -1,0 +1,138 @@
+"""All that crosses the wire. A message is a safetensors blob: typed arrays and a JSON header."""
+
+import dataclasses
+import itertools
+import json
+import math
+from typing import Any
+
+import jax
+import numpy as np
+import safetensors.numpy
+
+from privjax.game import Game, Players
+from privjax.layers.networks import Mlp
+from privjax.optimizers import Adam, Player, Sgd
+
+Message = dict[str, Any]
+
+# Each request's fields. "head" stands for the arrays head/0, head/1 and so on.
+REQUESTS = {
+    "ping": set(),
+    "join": {"run", "design", "rows"},
+    "stay": {"run"},
+    "begin": {"run", "step", "head"},
+    "step": {"run", "step", "z", "label"},
+    "finish": {"run", "step"},
+    "predict": {"classes", "z"},
+}
+MAX_BYTES = 2**26
+MAX_PARAMETERS = 2**21
+MAX_VALUES = 2**23  # In one layer's activations for one request.
+_OPTIMIZERS = {"Adam": Adam, "Sgd": Sgd}
+
+
+def encode(message: Message) -> bytes:
+    """Arrays and lists of arrays become tensors, and the rest becomes the header."""
+    tensors, header = {}, {}
+    for name, value in message.items():
+        if isinstance(value, np.ndarray):
+            tensors[name] = value
+        elif isinstance(value, list) and value and isinstance(value[0], np.ndarray):
+            tensors |= {f"{name}/{index}": array for index, array in enumerate(value)}
+        else:
+            header[name] = value
+    tensors["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
+    return safetensors.numpy.save({k: np.asarray(a, order="C") for k, a in tensors.items()})
+
+
+def decode(blob: bytes) -> Message:
+    try:
+        tensors = safetensors.numpy.load(blob)
+        message = dict(json.loads(tensors.pop("header").tobytes()))
+        for name in sorted(tensors, key=lambda name: (len(name), name)):
+            if "/" in name:
+                message.setdefault(name.split("/")[0], []).append(tensors[name])
+            else:
+                message[name] = tensors[name]
+    except Exception as error:
+        raise ValueError(f"the message cannot be read: {error}") from None
+    return message
+
+
+@dataclasses.dataclass(frozen=True)
+class Design:
+    """The server's half of the network. Clients that share a server must agree on it."""
+
+    width: int
+    hidden: list[int]
+    classes: list[str]
+    balanced: bool
+    optimizer: str
+    settings: dict[str, float]
+
+    @classmethod
+    def of(cls, players: Players, width: int, classes: np.ndarray) -> "Design":
+        head, optimizer = players.head, players.optimizer
+        if type(head) is not Mlp or head.outputs or type(optimizer) not in _OPTIMIZERS.values():
+            raise ValueError("a server runs only a head of the form Mlp(hidden), by Adam or Sgd")
+        name, settings = type(optimizer).__name__, dataclasses.asdict(optimizer)
+        names = list(map(str, classes))
+        return cls(width, list(head.hidden), names, players.balanced_task, name, settings)
+
+    @classmethod
+    def checked(cls, fields: Any, rows: Any) -> "Design":
+        """A peer's design, if it is well formed and small enough for batches of `rows`."""
+        try:
+            design = cls(**fields)
+            sizes = [design.width, *design.hidden, len(design.classes)]
+            sound = (
+                all(type(size) is int and size > 0 for size in (*sizes, rows))
+                and all(type(name) is str for name in design.classes)
+                and all(0 <= value <= 1e6 for value in design.settings.values())
+                and design.game.players.optimizer.window >= 1
+            )
+        except (TypeError, KeyError, AttributeError):
+            sound = False
+        if not sound:
+            raise ValueError("the head's design is malformed")
+        parameters = sum(map(math.prod, itertools.pairwise(sizes)))
+        if len(sizes) > 18 or parameters > MAX_PARAMETERS or rows * max(sizes) > MAX_VALUES:
+            raise ValueError(
+                f"the head or the batch is too large: the limits are 16 hidden layers, "
+                f"{MAX_PARAMETERS:,} weights, and {MAX_VALUES:,} values per layer and batch"
+            )
+        return design
+
+    @property
+    def game(self) -> Game:
+        optimizer = _OPTIMIZERS[self.optimizer](**self.settings)
+        head, balanced = Mlp(tuple(self.hidden)), bool(self.balanced)
+        players = Players(Mlp(), head, optimizer=optimizer, balanced_task=balanced)
+        return Game(players, len(self.classes))
+
+    def head(self, arrays: Any) -> Player:
+        """`arrays` as a head of this design, if they are its arrays and finite."""
+        game, z = self.game, np.zeros((1, self.width), np.float32)
+        shapes = jax.eval_shape(lambda: game.players.optimizer.init(game.head.init(_key(), z)))
+        wanted, tree = jax.tree.flatten(shapes)
+        if not isinstance(arrays, list) or len(arrays) != len(wanted):
+            raise ValueError(f"the head must consist of {len(wanted)} arrays")
+        pairs = zip(arrays, wanted, strict=True)
+        return tree.unflatten(checked_array("head", a, like.dtype, like.shape) for a, like in pairs)
+
+
+def head_arrays(head: Player) -> list[np.ndarray]:
+    return [np.asarray(leaf) for leaf in jax.tree.leaves(head)]
+
+
+def checked_array(name: str, array: Any, dtype: Any, shape: tuple[int, ...]) -> np.ndarray:
+    if not (isinstance(array, np.ndarray) and array.dtype == dtype and array.shape == shape):
+        raise ValueError(f"{name} must be {np.dtype(dtype)} of shape {shape}")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} is not finite")
+    return array
+
+
+def _key() -> jax.Array:
+    return jax.random.key(0)

@@ -1,0 +1,90 @@
+"""`privjax.fit_many`: fits of one shape, trained as one vectorised run."""
+
+import collections
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from privjax.fitting import Schedule, Training
+from privjax.methods.job import Fitted, Job, play, play_together, unchanged
+from privjax.methods.method import Method
+from privjax.model.model import Model
+from privjax.preparing import Data, Inputs, Names
+from privjax.progress import progress_bar
+from privjax.running import Runner
+from privjax.settings import DEFAULT_TEXT_MODEL, SEED, checked, checked_dtype
+
+
+def fit_many(
+    x: Any,
+    y: Any = None,
+    private: Mapping[str, Any] | None = None,
+    *,
+    methods: Sequence[Method],
+    seeds: Sequence[int] = (0,),
+    groups: Any = None,
+    text: Names = (),
+    image: Names = (),
+    text_model: str | Path = DEFAULT_TEXT_MODEL,
+    steps: int | None = None,
+    batch_size: int | None = None,
+    dtype: str = "float32",
+    progress: bool = False,
+) -> list[Model]:
+    """The models that `fit(audit=False)` gives for each of `methods`, with each of `seeds` in turn.
+
+    Those that differ only in loss weights and seeds share one compilation and train at once.
+    Texts are embedded once, and images go through one CNN, which has seed 0.
+    """
+    inputs, schedule = Inputs.of(x, y, private, groups, text, image), Schedule.of(steps, batch_size)
+    rows, runner = np.arange(len(inputs)), Runner(dtype=checked_dtype(dtype), progress=progress)
+    fits = fit_all(inputs, rows, methods, seeds, schedule, str(text_model), 0, runner)
+    return [model for model, _ in fits]
+
+
+def fit_all(
+    inputs: Inputs,
+    train: np.ndarray,
+    methods: Sequence[Method],
+    seeds: Sequence[int],
+    schedule: Schedule,
+    text_model: str,
+    cnn_seed: int,
+    runner: Runner,
+) -> list[tuple[Model, Data]]:
+    """Each model, fitted on the `train` rows, with all rows as that model reads them."""
+    runs = [(inputs.check(m), checked("seed", seed, SEED)) for m in methods for seed in seeds]
+    if not runs:
+        raise ValueError("at least one method and one seed are needed")
+    readings = dict.fromkeys(method.reading for method in methods)
+    data = {r: inputs.read(r, train, text_model, cnn_seed, runner) for r in readings}
+    training = {r: Training.of(data[r].take(train), schedule) for r in readings}
+
+    with (
+        Runner(dtype=runner.dtype).stage("fit", inputs.targets, 0) as stage,
+        progress_bar("fit", len(runs), runner.progress) as bar,
+    ):
+        jobs = [training[method.reading].job(method, seed, stage) for method, seed in runs]
+        fitted: dict[int, Fitted] = {}
+        for stack in _stacks([method for method, _ in runs], jobs):
+            members, alone = [jobs[index] for index in stack], runs[stack[0]][0].plan
+            results = play_together(members) if len(stack) > 1 else [alone(members[0])]
+            fitted |= zip(stack, results, strict=True)
+            bar.update(len(stack))
+    return [
+        (training[method.reading].model(method, seed, fitted[index]), data[method.reading])
+        for index, (method, seed) in enumerate(runs)
+    ]
+
+
+def _stacks(methods: list[Method], jobs: list[Job]) -> list[list[int]]:
+    """Which jobs can go together. One with a plan or front of its own goes alone."""
+    stacks = collections.defaultdict(list)
+    for index, (method, job) in enumerate(zip(methods, jobs, strict=True)):
+        plain = method.plan is play and method.front is unchanged
+        stacks[(job.game, job.steps, job.batch_size, method.reading) if plain else index].append(
+            index
+        )
+    return list(stacks.values())
