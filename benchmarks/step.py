@@ -1,103 +1,113 @@
 """Time each recipe's training step through `privjax.fit`, beside PyTorch, in one run.
 
-python -m benchmarks.step --out=step.json
+    python -m benchmarks.step --out=step.json
+
+`lr_tfidf` has the step of `lr`, and `leace` and `original_bert` train only a linear head.
 """
 
-import json
-import os
-import platform
 import statistics
-import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import jax
 import numpy as np
 import torch
 from absl import app, flags
-from tabulate import tabulate
 
 import privjax
 from benchmarks import torch_peer
+from benchmarks.harness import ceilings, example_texts, report, seconds
 
-RECIPES = flags.DEFINE_list("recipes", list(torch_peer.ADVERSARY_STEPS), "which recipes")
-FEATURES = flags.DEFINE_list("features", ["128", "384", "768"], "input widths")
-BATCH_SIZE = flags.DEFINE_integer("batch_size", 256, "rows per step")
-SECONDS = flags.DEFINE_float("seconds", 1.0, "about how long each timing lasts")
-REPEATS = flags.DEFINE_integer("repeats", 5, "timings per variant, taken in turn")
-OUT = flags.DEFINE_string("out", None, "a JSON file for the results")
-
-ROWS, TAU = 4096, 0.4
-WIDTHS = {"bottleneck": 8, "erase": 32}  # Their defaults; the others are timed at 300.
+ROWS, TEXTS, TAU = 4096, 1024, 0.4
+WIDTHS = {"bottleneck": 8, "erase": 32, "dp_bert": 5, "ppsl": 8}  # Their defaults; others get 300.
+SEQUENCES = {"ppsl": 2, "adv_all": 1}  # The tokens that each adds to a text.
 
 Run = Callable[[int], object]
 
 
-def seconds(run: Run, steps: int) -> float:
-    start = time.perf_counter()
-    run(steps)
-    return time.perf_counter() - start
+def slopes(runs: dict[str, tuple[Run, int]], duration: float, repeats: int) -> dict[str, float]:
+    """Each variant's milliseconds per step, and under "NAME compile" its compilation's seconds.
+
+    A variant takes a number of steps, and comes with its smallest sensible number. A step's time is
+    the slope between a short run and a long one, so set-up is left out. Variants take turns.
+    """
+    extras, result = {}, {}
+    for name, (run, short) in runs.items():
+        cold, warm, extra = seconds(run, short), seconds(run, short), short
+        while (spent := seconds(run, short + extra) - warm) < duration / 2:
+            extra *= 2 if spent > duration / 8 else 4
+        extras[name], result[f"{name} compile"] = extra, cold - warm
+    taken = {name: [] for name in runs}
+    for _ in range(repeats):
+        for name, (run, short) in runs.items():
+            taken[name].append(
+                (seconds(run, short + extras[name]) - seconds(run, short)) / extras[name]
+            )
+    return result | {name: 1e3 * statistics.median(values) for name, values in taken.items()}
 
 
-def variants(recipe: str, features: int) -> dict[str, tuple[Run, int]]:
-    """Each variant as a function that takes so many steps, with its smallest sensible run."""
-    rng = np.random.default_rng(0)
-    x = rng.normal(size=(ROWS, features)).astype(np.float32)
-    y, first, second = (rng.integers(classes, size=ROWS) for classes in (10, 3, 2))
-    width, batch_size = WIDTHS.get(recipe, 300), BATCH_SIZE.value
+def measure(recipe: str, features: int, batch_size: int) -> dict[str, object]:
+    jax.clear_caches()
+    rng, options, width = np.random.default_rng(0), flags.FLAGS, WIDTHS.get(recipe, 300)
+    if recipe in SEQUENCES:
+        x = example_texts(TEXTS)
+        theirs = np.array([len(text.split()) + SEQUENCES[recipe] for text in x])
+    else:
+        theirs = x = rng.normal(size=(ROWS, features)).astype(np.float32)
+    y, a, b = (rng.integers(classes, size=len(x)) for classes in (10, 3, 2))
     method = getattr(privjax.methods, recipe)(
         width=width, **{"tau": TAU} if "l2x" in recipe else {}
     )
 
     def ours(steps: int) -> None:
-        private = {"first": first, "second": second}
-        privjax.fit(x, y, private, method=method, steps=steps, batch_size=batch_size, audit=False)
+        privjax.fit(
+            x, y, {"a": a, "b": b}, method=method, steps=steps, batch_size=batch_size, audit=False
+        )
 
-    def peer(compiled: bool) -> Run:
-        step = torch_peer.make_step(recipe, (x, y, first, second), width, TAU, batch_size, compiled)
-        return lambda steps: ([step() for _ in range(steps)], torch_peer.wait())
+    def repeated(step: Callable[[], None]) -> tuple[Run, int]:
+        return lambda steps: ([step() for _ in range(steps)], torch_peer.wait()), 1
 
-    return {"privjax": (ours, 50), "eager": (peer(False), 1), "compiled": (peer(True), 1)}
-
-
-def measure(recipe: str, features: int) -> dict[str, object]:
-    """A step's time is the slope between a short run and a long one, so set-up is left out."""
-    jax.clear_caches()
-    runs, compile_seconds = {}, {}
-    for name, (run, short) in variants(recipe, features).items():
-        cold, warm = seconds(run, short), seconds(run, short)
-        extra = short
-        while (spent := seconds(run, short + extra) - warm) < SECONDS.value / 2:
-            extra *= 2 if spent > SECONDS.value / 8 else 4
-        runs[name], compile_seconds[name] = (run, short, extra), cold - warm
-    slopes = {name: [] for name in runs}
-    for _ in range(REPEATS.value):
-        for name, (run, short, extra) in runs.items():
-            slopes[name].append((seconds(run, short + extra) - seconds(run, short)) / extra)
-    ms = {name: 1e3 * statistics.median(values) for name, values in slopes.items()}
+    modes = {"eager": None, "compiled": "default"}
+    modes |= {"graphs": "reduce-overhead"} if torch.cuda.is_available() else {}
+    peers = {
+        n: torch_peer.make_step(recipe, (theirs, y, a, b), width, TAU, batch_size, m)
+        for n, m in modes.items()
+    }
+    runs = {"privjax": (ours, 50)} | {name: repeated(step) for name, step in peers.items()}
+    ms = slopes(runs, options.seconds, options.repeats)
     return {
         "recipe": recipe,
         "features": features,
-        **{f"{name}_ms": value for name, value in ms.items()},
-        "speedup": min(ms["eager"], ms["compiled"]) / ms["privjax"],
-        "privjax_compile_s": compile_seconds["privjax"],
-        "torch_compile_s": compile_seconds["compiled"],
+        "batch": batch_size,
+        **{f"{name}_ms": ms[name] for name in runs},
+        "speedup": min(ms[name] for name in peers) / ms["privjax"],
+        "rows_per_s": round(1e3 * batch_size / ms["privjax"]),
+        "compile_s": ms["privjax compile"],
+        "of_ceiling": 1e-6
+        * torch_peer.matrix_flops(peers["eager"])
+        / ms["privjax"]
+        / ceilings()["float32 GFLOP/s"],
     }
 
 
 def main(argv: Sequence[str]) -> None:
-    results = [measure(recipe, int(d)) for recipe in RECIPES.value for d in FEATURES.value]
-    machine = {
-        "device": jax.devices()[0].device_kind,
-        "processor": f"{platform.machine()}, {os.cpu_count()} cores",
-        "jax": jax.__version__,
-        "torch": torch.__version__,
-        "batch_size": BATCH_SIZE.value,
-    }
-    print(machine, tabulate(results, "keys", "github", floatfmt=".2f"), sep="\n")
-    if OUT.value:
-        Path(OUT.value).write_text(json.dumps({"machine": machine, "results": results}, indent=1))
+    options = flags.FLAGS
+    torch.set_float32_matmul_precision(
+        "high" if torch.cuda.is_available() else "highest"
+    )  # As JAX.
+    results = [
+        measure(recipe, int(features), int(batch_size))
+        for recipe in options.recipes
+        for features in ([0] if recipe in SEQUENCES else options.features)
+        for batch_size in options.batch_sizes
+    ]
+    report(results, options.out)
 
 
 if __name__ == "__main__":
+    flags.DEFINE_list("recipes", list(torch_peer.ADVERSARY_STEPS), "which recipes")
+    flags.DEFINE_list("features", ["128", "768"], "input widths")
+    flags.DEFINE_list("batch_sizes", ["256"], "rows per step")
+    flags.DEFINE_float("seconds", 2.0, "about how long each timing lasts")
+    flags.DEFINE_integer("repeats", 3, "timings per variant, taken in turn")
+    flags.DEFINE_string("out", None, "a JSON file for the results")
     app.run(main)

@@ -12,8 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.utils.flop_counter import FlopCounterMode
 
 ADVERSARY_STEPS = {"lr": 0, "mt": 1, "l2x": 0, "l2x_mt": 3, "bottleneck": 1, "erase": 1}
+ADVERSARY_STEPS |= {"dp_bert": 1, "ppsl": 1, "adv_all": 1}
+HEADS = {"ppsl": (64,), "adv_all": (300,)}
+ADVERSARIES = {"bottleneck": (64, 64), "ppsl": (64, 64), "dp_bert": (32,), "adv_all": (300,)}
+DRAWS = 4
 
 
 def mlp(*sizes: int) -> nn.Sequential:
@@ -77,6 +82,45 @@ class Transport(nn.Module):
         return torch.cat([label, z], dim=1), move.square().mean() + agreement
 
 
+class Laplace(Plain):
+    def __init__(self, features: int, width: int) -> None:
+        super().__init__(features, width)
+        self.slack = nn.Parameter(torch.zeros(()))
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor | float]:
+        z = self.code(F.dropout(x, 0.1))
+        norm = z.abs().sum(dim=1, keepdim=True) + 1e-6
+        z = (z * norm.tanh() / norm).repeat(DRAWS, 1)
+        r = torch.rand_like(z) - 0.5
+        return z - self.slack.abs().exp() * r.sign() * torch.log1p(-1.9999 * r.abs()), 0.0
+
+
+class Recurrent(nn.Module):
+    """PPSL's client, on packed sequences so that no padding is computed."""
+
+    def __init__(self, features: int, width: int) -> None:
+        super().__init__()
+        self.gru, self.code = nn.GRU(features, 64, bidirectional=True), mlp(128, 128, width)
+
+    def forward(self, tokens: list[Tensor]) -> tuple[Tensor, Tensor | float]:
+        finals = self.gru(nn.utils.rnn.pack_sequence(tokens, enforce_sorted=False))[1]
+        z = self.code(F.dropout(torch.cat(list(finals), dim=1), 0.5)).tanh()
+        return z + 0.5 * torch.randn_like(z), 0.0
+
+
+class TextCnn(nn.Module):
+    """ADV-ALL's encoder, on batches that are padded to their longest text."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.words = nn.Embedding(10_000, 50, padding_idx=0)
+        self.filters = nn.ModuleList(nn.Conv1d(50, 128, n, padding="same") for n in (3, 4, 5))
+
+    def forward(self, words: list[Tensor]) -> tuple[Tensor, Tensor | float]:
+        x = self.words(nn.utils.rnn.pad_sequence(words, batch_first=True)).transpose(1, 2)
+        return torch.cat([f(x).max(dim=2).values for f in self.filters], dim=1).relu(), 0.0
+
+
 class Quadratic(nn.Module):
     """erase's adversary: an MLP beside two quadratic forms per predicted class."""
 
@@ -99,14 +143,28 @@ def make_step(
     width: int,
     tau: float,
     batch_size: int,
-    compiled: bool,
+    mode: str | None,
 ) -> Callable[[], None]:
-    """One training step of `recipe` on (x, label, *attributes)."""
+    """One step of `recipe` on (x, label, *attributes), under that `mode` of `torch.compile`.
+
+    For a recipe that reads sequences, x holds their lengths.
+    """
     device = "cuda" if torch.cuda.is_available() else "cpu"
     x, y, *private = (torch.as_tensor(array, device=device) for array in arrays)
     classes, sizes = int(y.max()) + 1, [int(values.max()) + 1 for values in private]
-    ours, rounds = recipe in ("bottleneck", "erase"), ADVERSARY_STEPS[recipe]
-    if recipe == "erase":
+    chained, given_label = (
+        recipe in ("bottleneck", "erase"),
+        recipe in ("bottleneck", "dp_bert", "ppsl"),
+    )
+    rounds, draws = ADVERSARY_STEPS[recipe], DRAWS if recipe == "dp_bert" else 1
+    if recipe == "ppsl":
+        encoder, x = Recurrent(384, width), [torch.randn(n, 384, device=device) for n in x.tolist()]
+    elif recipe == "adv_all":
+        encoder, width = TextCnn(), 384
+        x = [torch.randint(1, 10_000, (n,), device=device) for n in x.tolist()]
+    elif recipe == "dp_bert":
+        encoder = Laplace(x.shape[1], width)
+    elif recipe == "erase":
         encoder = Transport(width, classes, sum(sizes))
         parts = [x[:, :width], F.one_hot(y, classes), x[:, -sum(sizes) :].sigmoid()]
         x, width = torch.cat(parts, dim=1), width + classes
@@ -114,10 +172,11 @@ def make_step(
         encoder = Bottleneck(x.shape[1], width)
     else:
         encoder = Selective(x.shape[1], width, tau) if "l2x" in recipe else Plain(x.shape[1], width)
-    hidden = (64, 64) if recipe == "bottleneck" else ()
-    given = width + classes * (recipe == "bottleneck")
-    head = nn.Linear(width, classes).to(device)
-    views = [given + ours * sum(sizes[:m]) for m in range(len(sizes))]
+    hidden, head = (
+        ADVERSARIES.get(recipe, ()),
+        mlp(width, *HEADS.get(recipe, ()), classes).to(device),
+    )
+    views = [width + given_label * classes + chained * sum(sizes[:m]) for m in range(len(sizes))]
     adversaries = nn.ModuleList(
         Quadratic(view, classes, size) if recipe == "erase" else mlp(view, *hidden, size)
         for view, size in zip(views, sizes, strict=True)
@@ -128,27 +187,37 @@ def make_step(
     adversary_optimizer = torch.optim.AdamW(attacking, 2e-3, (0.5, 0.999), fused=True)
 
     def attack(z: Tensor, rows: Tensor) -> Tensor:
-        if recipe == "bottleneck":
+        if given_label:
             z = torch.cat([z, F.one_hot(y[rows], classes)], dim=1)
         total = 0
         for adversary, values, size in zip(adversaries, private, sizes, strict=True):
             target, weight, view = values[rows], None, z
-            if ours:
+            if chained or given_label:
                 one_hot = F.one_hot(target, size)
-                weight, z = 1 / one_hot.sum(dim=0).clamp(min=1), torch.cat([z, one_hot], dim=1)
+                weight = 1 / one_hot.sum(dim=0).clamp(min=1)
+                z = torch.cat([z, one_hot], dim=1) if chained else z
             total = total + F.cross_entropy(adversary(view), target, weight)
         return total
 
     def forward(rows: Tensor) -> tuple[Tensor, Tensor]:
-        z, penalty = encoder(x[rows])
+        z, penalty = encoder(x[rows[:batch_size]])
         return z, F.cross_entropy(head(z), y[rows]) + penalty
 
-    if compiled:
+    def forward_ragged(rows: Tensor) -> tuple[Tensor, Tensor]:
+        z, _ = encoder([x[row] for row in rows.tolist()])
+        return z, F.cross_entropy(head(z), y[rows])
+
+    if mode:
         torch.compiler.reset()
-        forward, attack = (torch.compile(f, dynamic=False) for f in (forward, attack))
+        forward, attack = (torch.compile(f, dynamic=False, mode=mode) for f in (forward, attack))
+    # Batches of sequences differ in shape, and torch.compile does not trace `nn.GRU`.
+    forward = forward_ragged if isinstance(x, list) else forward
 
     def step() -> None:
+        if mode == "reduce-overhead":
+            torch.compiler.cudagraph_mark_step_begin()
         rows = torch.randint(len(x), (batch_size,), device=device)
+        rows = rows.repeat(draws) if draws > 1 else rows
         z, loss = forward(rows)
         for parameter in attacking:
             parameter.requires_grad_(True)
@@ -165,6 +234,14 @@ def make_step(
         optimizer.step()
 
     return step
+
+
+def matrix_flops(step: Callable[[], None]) -> float:
+    """The floating-point operations in a step's matrix products and convolutions."""
+    with FlopCounterMode(display=False) as counter:
+        for _ in range(3):
+            step()
+    return counter.get_total_flops() / 3
 
 
 def wait() -> None:

@@ -45,7 +45,10 @@ def test_fit_transform_audit(table, tmp_path, capsys):
         run(f"transform --model=model --data=new.csv --out={name}")
         np.testing.assert_allclose(read(name), model.transform(table), atol=1e-6)
 
-    run("audit --data=table.csv --encoding=z.npy --label=y --private=sex --group=person --out=r")
+    with pytest.raises(SystemExit, match="3"):
+        run(
+            "audit --data=table.csv --encoding=z.npy --private=sex --group=person --out=r --fail_on_leak"
+        )
     assert json.loads((tmp_path / "r/report.json").read_bytes())["private"]["sex"]["rows"] == 3000
 
 

@@ -24,6 +24,9 @@ def load(name: str, data_dir: str | Path | None = None) -> Table:
       data_dir: for those four, the folder with the user's downloads. What is built from them is
         cached until they change. For any other name, TFDS's own `data_dir`.
     """
+    import tensorflow_datasets as tfds
+
+    tfds.display_progress_bar(sys.stderr.isatty())
     with contextlib.redirect_stdout(sys.stderr):
         splits = _own(name, data_dir) if name in SOURCES else _catalogued(name, data_dir)
     rows = [

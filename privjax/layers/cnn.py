@@ -1,5 +1,8 @@
 """The image network of Biswas et al. (2022)."""
 
+import functools
+from typing import Any
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -17,8 +20,22 @@ class Cnn(nn.Module):
 
     @nn.compact
     def __call__(self, images: jax.Array) -> jax.Array:
-        x = images.astype(jnp.float32) / 127.5 - 1
-        x = nn.Conv(64, (3, 3), padding="VALID")(nn.relu(nn.Conv(32, (3, 3), padding="VALID")(x)))
-        x = nn.relu(nn.max_pool(x, (2, 2), (2, 2))).reshape(len(x), -1)
-        x = nn.Dropout(0.2, deterministic=not is_training(self))(x)
-        return nn.relu(nn.Dense(self.width)(x))
+        training = is_training(self)
+        convolve = _by_patches if training and jax.default_backend() == "cpu" else None
+        conv = functools.partial(
+            nn.Conv, kernel_size=(3, 3), padding="VALID", conv_general_dilated=convolve
+        )
+        x = conv(64, name="second")(nn.relu(conv(32, name="first")(images / 127.5 - 1)))
+        # Not `max_pool`, whose gradient is slow on a CPU.
+        count, height, width, channels = x.shape
+        x = x.reshape(count, height // 2, 2, width // 2, 2, channels)
+        x = jnp.maximum(x[:, :, 0], x[:, :, 1])
+        x = nn.relu(jnp.maximum(x[:, :, :, 0], x[:, :, :, 1])).reshape(count, -1)
+        return nn.relu(nn.Dense(self.width)(nn.Dropout(0.2, deterministic=not training)(x)))
+
+
+def _by_patches(x: jax.Array, kernel: jax.Array, *_: Any, **__: Any) -> jax.Array:
+    """A convolution as one matrix product. In a loop on a CPU, XLA's own trains 40 times slower."""
+    height, width = x.shape[1] - 2, x.shape[2] - 2
+    patches = [x[:, i : i + height, j : j + width] for i in range(3) for j in range(3)]
+    return jnp.concatenate(patches, axis=3) @ kernel.reshape(-1, kernel.shape[3])

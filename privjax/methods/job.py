@@ -2,13 +2,18 @@
 
 import dataclasses
 import functools
+import itertools
+import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import joblib
 import numpy as np
 
+from privjax import devices
 from privjax.data.rows import Lazy
 from privjax.data.targets import Targets
 from privjax.features.sequences import Sequences
@@ -19,6 +24,7 @@ from privjax.training import Trainer
 
 Constants = dict[str, Any]
 Front = Callable[[Constants, Any, jax.Array], Any]
+_CPU_STACK = 2
 
 
 class Fitted(NamedTuple):
@@ -90,12 +96,23 @@ def play(job: Job, constants: Constants | None = None) -> Fitted:
 
 
 def play_together(jobs: Sequence[Job]) -> list[Fitted]:
-    """`play` for jobs that differ only in their seeds and weights, as one vectorised run."""
-    job, keys = jobs[0], jnp.stack([job.key for job in jobs])
-    trainer = job.trainer({}, np.arange(len(job.x)))
-    stacked = jax.tree.map(lambda *arrays: np.stack(arrays), *(job.weights for job in jobs))
-    fitted = Fitted.of({}, trainer.run(trainer.init(keys), stacked, job.steps))
-    return [jax.tree.map(lambda a, i=index: a[i], fitted) for index in range(len(jobs))]
+    """`play` for jobs that differ only in their seeds and weights, under one compilation.
+
+    An accelerator takes them as one vectorised run. A CPU is faster with small stacks, which stay
+    in its cache, and with one of them on each core.
+    """
+    trainer, size, threads = jobs[0].trainer({}, np.arange(len(jobs[0].x))), len(jobs), 1
+    if jax.default_backend() == "cpu" and trainer.mesh.size == 1:
+        size, threads = math.gcd(len(jobs), _CPU_STACK), joblib.cpu_count()
+
+    def run(start: int) -> list[Fitted]:
+        stack = jobs[start : start + size]
+        weights = jax.tree.map(lambda *arrays: np.stack(arrays), *(job.weights for job in stack))
+        state = trainer.init(jnp.stack([job.key for job in stack]))
+        fitted = Fitted.of({}, trainer.run(state, weights, stack[0].steps))
+        return [jax.tree.map(operator.itemgetter(index), fitted) for index in range(size)]
+
+    return list(itertools.chain(*devices.ahead(run, range(0, len(jobs), size), threads)))
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -1,0 +1,109 @@
+"""Tables as people save them."""
+
+import gzip
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import privjax
+from privjax.data.output import to_csv
+
+CLEAN = pd.DataFrame(
+    {
+        "income": [1.5, 20.25, -3.0, 4.0],
+        "country": ["NA", "DK", "NA", "SE"],
+        "sex": ["Male", "Female", "Male", "Male"],
+        "note": ['a "b", c', "two\nlines", "=1+1", "Größe"],
+    }
+)
+CSV = CLEAN.to_csv(index=False)
+FORMS = {
+    "tabs.tsv": CLEAN.to_csv(index=False, sep="\t"),
+    "bom.csv": "\ufeff" + CLEAN.to_csv(index=False, lineterminator="\r\n"),
+    "blank.csv": CSV.replace("\n20.25", "\n\n,,,\n20.25") + "\n\n",
+    "title.csv": "Survey of 2026\n\n" + CSV,
+    "padded title.csv": "Survey of 2026,,,\n,,,\n" + CSV,
+    "header.csv": CSV.replace("income,country,sex", "Income , COUNTRY,Sex"),
+    "labels.csv": CSV.replace("SE,Male", "SE, male "),
+    "order.csv": CLEAN.iloc[:, ::-1].to_csv(index=False),
+    "lines.jsonl": "\ufeff" + CLEAN.to_json(orient="records", lines=True) + "\n",
+}
+
+
+def assert_clean(path, **options):
+    table = privjax.read_table(path, names=list(CLEAN), **options)
+    assert {name: list(table[name]) for name in table} == CLEAN.to_dict("list")
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_text_files(tmp_path, name):
+    (tmp_path / name).write_bytes(FORMS[name].encode())
+    assert_clean(tmp_path / name)
+    (tmp_path / f"{name}.gz").write_bytes(gzip.compress(FORMS[name].encode()))
+    assert_clean(tmp_path / f"{name}.gz")
+
+
+def test_a_workbook_with_a_title(tmp_path):
+    with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
+        CLEAN.to_excel(book, index=False, startrow=2)
+        book.sheets["Sheet1"]["A1"] = "Survey of 2026"
+        book.sheets["Sheet1"]["D6"].data_type = "s"
+    assert_clean(tmp_path / "a.xlsx")
+
+
+def test_parquet_without_its_index(tmp_path):
+    CLEAN.set_axis([7, 3, 9, 1]).to_parquet(tmp_path / "a.parquet")
+    assert_clean(tmp_path / "a.parquet")
+
+
+def test_decimal_commas_are_read_when_named_and_never_guessed(tmp_path):
+    CLEAN.to_csv(tmp_path / "a.csv", index=False, sep=";", decimal=",")
+    assert_clean(tmp_path / "a.csv", decimal=",")
+    with pytest.raises(ValueError, match="--decimal=,"):
+        privjax.read_table(tmp_path / "a.csv")
+
+
+def test_letters_that_differ_in_case_are_not_merged_unasked(tmp_path):
+    (tmp_path / "a.csv").write_text("letter,n\na,1\nA,2\n")
+    with pytest.raises(ValueError, match="both 'a' and 'A'"):
+        privjax.read_table(tmp_path / "a.csv")
+    assert privjax.read_table(tmp_path / "a.csv", verbatim=["letter"])["letter"].tolist() == [
+        "a",
+        "A",
+    ]
+
+
+def test_a_lone_column_keeps_its_blank_rows(tmp_path):
+    (tmp_path / "a.csv").write_text("text\nfirst\n\nthird\n\n")
+    assert privjax.read_table(tmp_path / "a.csv")["text"].fillna("").tolist() == [
+        "first",
+        "",
+        "third",
+    ]
+
+
+@pytest.mark.parametrize("name", ["a.xlsx", "a.parquet", "a.npz", "a.npy", "a.jsonl", "a.csv.gz"])
+def test_a_damaged_file_is_named(tmp_path, name):
+    (tmp_path / name).write_bytes(b"PK\x03\x04 and no more")
+    with pytest.raises(ValueError, match=f"cannot read .*{name}"):
+        privjax.read_table(tmp_path / name)
+
+
+def test_text_in_a_csv_is_no_formula_and_numbers_stay_numbers():
+    frame = pd.DataFrame({"=name": ["=1+1", "@a", " -b", "c"], "n": [-1, 2, 3, 4]})
+    assert to_csv(frame).decode().splitlines() == ["'=name,n", "'=1+1,-1", "'@a,2", "' -b,3", "c,4"]
+
+
+@pytest.mark.parametrize(
+    "name,rows,column,missing",
+    [
+        ("isear.csv.gz", 7467, "text", 0),
+        ("clothing_reviews.csv.gz", 23486, "Review Text", 845),
+        ("trustpilot_denmark.csv", 824, "text", 0),
+        ("ham10000/HAM10000_metadata.csv", 10015, "age", 57),
+    ],
+)
+def test_real_files(real_data, name, rows, column, missing):
+    values = privjax.read_table(real_data / name, wanted=column.__eq__)[column]
+    assert (len(values), np.sum(values.isna())) == (rows, missing)
