@@ -61,7 +61,7 @@ class Checkpoints(contextlib.ExitStack):
             return state
         saved = self._manager(stage).load_checkpointables(None, {"state": _arrays(state)})["state"]
         leaves, tree = jax.tree.flatten(state)
-        return tree.unflatten(saved.get(str(index), leaf) for index, leaf in enumerate(leaves))
+        return jax.tree.unflatten(tree, [saved.get(str(i), leaf) for i, leaf in enumerate(leaves)])
 
     def offer(self, stage: str, step: int, state: State) -> None:
         """Save `state` in the background, if the last save was a while ago."""
@@ -135,7 +135,7 @@ def digest(columns: Mapping[str, Any]) -> str:
         if isinstance(values, pd.Series) or values.dtype.kind in "OU":
             values = pd.util.hash_array(np.asarray(values, object).ravel())
         for block in blocks(values):
-            hashed.update(np.ascontiguousarray(block))
+            hashed.update(block.tobytes())
     return hashed.hexdigest()
 
 

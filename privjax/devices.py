@@ -10,7 +10,8 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-_A, _B = TypeVar("_A"), TypeVar("_B")
+_A = TypeVar("_A")
+_B = TypeVar("_B")
 
 
 @functools.cache
@@ -51,7 +52,7 @@ def place(tree: Any, mesh: Mesh, axis: int | None = None) -> Any:
 def place_share(read: Callable[[np.ndarray], Any], index: np.ndarray, mesh: Mesh, axis: int) -> Any:
     """`read(index)` split along `axis`, with each process reading only its own part."""
     sharding = along(mesh, axis)
-    parts = sharding.addressable_devices_indices_map(index.shape).values()
+    parts: Any = sharding.addressable_devices_indices_map(index.shape).values()
     own = np.concatenate(
         [index[part] for part in sorted(parts, key=lambda p: p[axis].start or 0)], axis
     )

@@ -40,7 +40,12 @@ class Probe:
     patience: int = 4
 
     def fit(
-        self, key: jax.Array, x: jax.Array, target: Target, train: np.ndarray, check: np.ndarray
+        self,
+        key: jax.Array,
+        x: jax.Array | np.ndarray,
+        target: Target,
+        train: np.ndarray,
+        check: np.ndarray,
     ) -> Params:
         """Fit on `train`, and stop by the `check` rows, or by `train` if none has a value.
 

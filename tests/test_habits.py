@@ -29,7 +29,7 @@ def test_every_kind_of_label_gives_the_same_model(toy):
         np.where(y, "yes", "no"), index=np.random.default_rng(0).permutation(len(y))
     )
     for label in (y, y.tolist(), y + 1, 2 * y - 1, y[:, None], shuffled, shuffled.to_frame()):
-        model = quick(toy.x, label, toy.sex)
+        model = quick(toy.x, label, toy.sex, steps=800)
         expected = model.transform(toy.x) if expected is None else expected
         np.testing.assert_array_equal(model.transform(toy.x), expected)
         assert (model.predict(toy.x) == np.ravel(label)).mean() > 0.95
@@ -61,7 +61,9 @@ def test_few_rows_a_class_of_one_and_batches_of_one_group(toy, rows, batch_size)
 def test_the_default_method_on_more_features_than_rows_and_degenerate_columns(toy):
     noise = np.random.default_rng(0).normal(size=(60, 70))
     x = np.column_stack([np.tile(toy.x[:60], 8), noise, np.ones(60), 1e9 * toy.x[:60, 0]])
-    model = quick(x, toy.y[:60], toy.sex[:60], methods.erase(), audit=True)
+    model = quick(
+        x, toy.y[:60], toy.sex[:60], methods.erase(), audit=True, steps=400, batch_size=32
+    )
     assert (model.predict(x) == toy.y[:60]).mean() > 0.8
     assert model.report.private["sex"].verdict == "too few rows"
 

@@ -147,7 +147,7 @@ def _server(options: FlagValues) -> Server | None:
         if given := [name for name in names if options[name].present]:
             raise ValueError(f"--{given[0]} applies only with --server")
         return None
-    return Server(options.server, _token(options), **{n: options[n].value for n in names[1:]})
+    return Server(options.server, _token(options), **{n: getattr(options, n) for n in names[1:]})
 
 
 def _token(options: FlagValues) -> str | None:

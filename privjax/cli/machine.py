@@ -40,7 +40,9 @@ def _join_hosts(options: FlagValues) -> None:
                 "from 0 to N - 1, or else --detect_cluster"
             )
         jax.distributed.initialize(
-            *given,
+            options.coordinator,
+            options.processes,
+            options.process_id,
             cluster_detection_method="deactivate",
             coordinator_bind_address=options.coordinator,
         )

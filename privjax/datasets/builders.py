@@ -11,7 +11,7 @@ import tensorflow_datasets as tfds
 from privjax.datasets.sources import SOURCES
 
 
-class _Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+class PrivjaxBuilder(tfds.core.GeneratorBasedBuilder):
     """A missing value is stored as empty text."""
 
     VERSION = tfds.core.Version("1.0.0")
@@ -41,21 +41,21 @@ class _Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):
             yield index, dict(zip(values, row, strict=True))
 
 
-class PrivjaxMorphoMnist(_Builder):
+class PrivjaxMorphoMnist(PrivjaxBuilder):
     """MNIST's digits, plain and fractured. `slant` is Biswas et al.'s, `shear` the set's own."""
 
     SOURCE, TEXT = "morpho_mnist", ("fracture", "slant", "shear", "digit")
     ARRAYS: ClassVar = {"image": ((28, 28), np.uint8), "label": ((), np.int64)}
 
 
-class PrivjaxHam10000(_Builder):
+class PrivjaxHam10000(PrivjaxBuilder):
     """Skin lesions (Tschandl, Rosendahl and Kittler 2018) at 28 x 28, labelled by diagnosis."""
 
     SOURCE, TEXT = "ham10000", ("label", "age", "sex", "lesion")
     ARRAYS: ClassVar = {"image": ((28, 28, 3), np.uint8)}
 
 
-class PrivjaxTrustpilotBiswas(_Builder):
+class PrivjaxTrustpilotBiswas(PrivjaxBuilder):
     """TrustPilot reviews from the United States."""
 
     SOURCE, TEXT = "trustpilot_biswas", ("user", "text", "sentiment", "sex", "age", "country")

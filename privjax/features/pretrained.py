@@ -85,7 +85,7 @@ class TextModel:
         words = sorted(self.tokenizer.get_vocab().items()), self.tokenize(["Café au LAIT, 你好"])
         digest = hashlib.sha256(json.dumps([rules, words]).encode())
         for array in jax.tree.leaves(self.params):
-            digest.update(np.ascontiguousarray(array, "<f4"))
+            digest.update(np.ascontiguousarray(array, "<f4").data)
         return digest.hexdigest()
 
 

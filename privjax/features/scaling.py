@@ -29,7 +29,12 @@ class Scaler(NamedTuple):
 
     def apply(self, x: np.ndarray) -> np.ndarray:
         gain = np.divide(1, self.spread, out=np.zeros_like(self.spread), where=self.spread > 0)
-        return np.multiply(x - self.centre, gain, out=np.empty(x.shape, np.float32))
+        # float32 is several times as fast, and enough once the centre's rounding is made up for.
+        centre = self.centre.astype(np.promote_types(x.dtype, np.float32))
+        scaled = x - centre
+        scaled *= gain.astype(centre.dtype)
+        scaled += ((centre - self.centre) * gain).astype(centre.dtype)
+        return scaled.astype(np.float32, copy=False)
 
     def invert(self, scaled: np.ndarray) -> np.ndarray:
         return (scaled * self.spread + self.centre).astype(np.float32)

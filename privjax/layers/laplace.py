@@ -15,7 +15,7 @@ def laplace_noise(key: jax.Array, shape: tuple[int, ...], scale: jax.typing.Arra
     This is Laplace noise for r uniform on (-1/2, 1/2), and for no other range. It is for training:
     its generator is not secret, its tails end, and its rounding tells what it was added to.
     """
-    return scale * laplace_quantile(jax.random.uniform(key, shape) - 0.5)
+    return laplace_quantile(jax.random.uniform(key, shape) - 0.5) * scale
 
 
 def laplace_quantile(r: jax.Array) -> jax.Array:

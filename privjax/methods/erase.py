@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -16,9 +16,11 @@ from privjax.layers.encoders import Summary, Transport
 from privjax.layers.networks import QuadraticMlp
 from privjax.methods.job import Constants, Fitted, Job
 from privjax.methods.method import Method, recipe
-from privjax.methods.validation import Validation
 from privjax.optimizers import Adam, Params
 from privjax.probes import Probe
+
+if TYPE_CHECKING:
+    from privjax.methods.validation import Validation
 
 _SCOUT = Probe((256,), jitter=0.4, weight_decay=0.1)
 _ADVERSARY = QuadraticMlp((128, 128))
@@ -134,6 +136,8 @@ class _Pressure:
 
 
 def _plan(job: Job, allowance: float, width: int) -> Fitted:
+    from privjax.methods.validation import Validation  # `transform` need not wait for sklearn.
+
     # Only the game streams. The scouts and the checks use as many rows as fit in memory.
     rows, stage, groups = sample(job.x, job.seed), job.stage, job.targets.groups
     known = job.in_memory(rows)
@@ -167,7 +171,7 @@ def _plan(job: Job, allowance: float, width: int) -> Fitted:
 
 
 def _leaking(
-    job: Job, held: Validation, constants: Constants, state: State, failures: int
+    job: Job, held: "Validation", constants: Constants, state: State, failures: int
 ) -> np.ndarray:
     """For each attribute, whether fresh attackers find it in what would be released now."""
     given, (params, key) = job.inputs(constants), jax.device_get((state.encoder.average, state.key))
@@ -181,12 +185,12 @@ def _encode(players: Players, params: Params, given: Summary, key: jax.Array) ->
     return players.encoder.apply(params, given, rngs={"noise": key})
 
 
-def _fit_front(job: Job, held: Validation, width: int) -> Constants:
+def _fit_front(job: Job, held: "Validation", width: int) -> Constants:
     scouts = _fit_scouts(job, held)
     return devices.agreed(scouts | _fit_basis(job, scouts, held.train, width))
 
 
-def _fit_scouts(job: Job, held: Validation) -> Constants:
+def _fit_scouts(job: Job, held: "Validation") -> Constants:
     x, label = jax.device_put(job.x), job.targets.label
     scouts = {
         f"{index:04}": _SCOUT.fit(job.key, x, target, held.train, held.test)

@@ -90,7 +90,7 @@ def in_chunks(
         marks = features.marks[rows := slice(start, start + size)]
         padding = ((0, size - len(marks)), (0, 0))
         if isinstance(x, Sequences):
-            given = x.batches(np.minimum(start + np.arange(size), len(x) - 1)[:, None])
+            given: Any = x.batches(np.minimum(start + np.arange(size), len(x) - 1)[:, None])
         else:
             given = scale(x[rows])
             given = (np.pad(given, padding) if len(marks) < size else given)[:, None]

@@ -165,7 +165,8 @@ class _Remote(Game):
 
     def serve(self, head: Player, z: jax.Array, label: Any) -> tuple[Player, jax.Array, jax.Array]:
         shapes = jax.ShapeDtypeStruct(z.shape, np.float32), jax.ShapeDtypeStruct((), np.float32)
-        return head, *io_callback(self.client.exchange, shapes, z, label, ordered=True)
+        gradient, loss = io_callback(self.client.exchange, shapes, z, label, ordered=True)
+        return head, gradient, loss
 
 
 def _fields(game: Game) -> tuple[Any, ...]:

@@ -119,7 +119,9 @@ class Design:
         if not isinstance(arrays, list) or len(arrays) != len(wanted):
             raise ValueError(f"the head must consist of {len(wanted)} arrays")
         pairs = zip(arrays, wanted, strict=True)
-        return tree.unflatten(checked_array("head", a, like.dtype, like.shape) for a, like in pairs)
+        return jax.tree.unflatten(
+            tree, [checked_array("head", a, w.dtype, w.shape) for a, w in pairs]
+        )
 
 
 def head_arrays(head: Player) -> list[np.ndarray]:
