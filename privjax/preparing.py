@@ -27,7 +27,6 @@ from privjax.features.table import (
 )
 from privjax.features.text import Reading
 from privjax.game import Batch, Game, Players, Weights
-from privjax.layers.cnn import Cnn
 from privjax.methods.method import Method
 from privjax.optimizers import Adam
 from privjax.running import Runner
@@ -147,9 +146,10 @@ class Inputs:
     ) -> images.Images:
         pixels, label = self.table[name], self.targets.label
         assert label
-        width, calls = _CNN_WIDTHS[pixels.shape[3]], _CNN_EPOCHS * len(train) // _CNN_BATCH // 50
-        steps = min(50 * max(calls, 4), _CNN_MAX_STEPS)
-        game = Game(Players(Cnn(width), optimizer=Adam(1e-3), adversary_steps=0), label.size)
+        centre = pixels[train[:: 1 + len(train) // 4096]].mean(axis=(0, 1, 2)) / 255
+        column = images.Images(name, _CNN_WIDTHS[len(centre)], centre.tolist())
+        steps = min(50 * max(_CNN_EPOCHS * len(train) // _CNN_BATCH // 50, 4), _CNN_MAX_STEPS)
+        game = Game(Players(column.cnn, optimizer=Adam(1e-3), adversary_steps=0), label.size)
         weights = Weights(np.float32(1), np.zeros(0, np.float32))  # type: ignore[arg-type]
         local = dataclasses.replace(runner, client=None)
         with local.stage(stage_name, self.targets, steps) as stage:
@@ -158,4 +158,4 @@ class Inputs:
             )
             state = stage.start(trainer, jax.random.key(np.uint32(seed)))
             state = stage.conclude(trainer, state, weights, 0, steps)
-        return images.Images(name, width, pixels.shape[3], jax.device_get(state.encoder.average))
+        return dataclasses.replace(column, params=jax.device_get(state.encoder.average))

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 import pytest
 import safetensors.numpy
+import threadpoolctl
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
@@ -21,6 +22,13 @@ WORDS = _WORDS.split()
 
 def pytest_configure(config):
     """Tests and their subprocesses share compiled programs, and leave the user's cache alone."""
+    if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
+        # With cores of its own, a worker's thread pools do not spin against the others'.
+        cores, count = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
+        own = cores[int(worker[2:]) % count :: count] or cores
+        os.sched_setaffinity(0, own)
+        os.environ["OMP_NUM_THREADS"] = str(len(own))
+        threadpoolctl.threadpool_limits(len(own))
     if "PRIVJAX_TEST_CACHE" not in os.environ:
         folder = tempfile.TemporaryDirectory()
         config.add_cleanup(folder.cleanup)

@@ -54,7 +54,7 @@ def test_an_unreadable_image_is_named(bad, message):
 
 
 def test_training_and_release_use_the_same_convolution():
-    pixels, cnn = decode([PICTURE]), Cnn(8)
+    pixels, cnn = decode([PICTURE]), Cnn(8, (0.5,) * 3)
     params = cnn.init(jax.random.key(0), pixels)
     maps = [
         cnn.apply(params, pixels, rngs=rngs, capture_intermediates=True)[1]["intermediates"][

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -145,18 +146,35 @@ def test_a_saved_model_names_its_text_model_and_notices_another(reviews, tmp_pat
     assert (moved.predict(reviews.x) == reviews.y).mean() > 0.5
 
 
-def test_texts_are_embedded_once_for_a_whole_sweep(reviews, tiny_bert, monkeypatch):
-    counts, embed = [], embedding.embed_text
-    monkeypatch.setattr(
-        "privjax.features.text.embed_text",
-        lambda t, model: counts.append(len(t)) or embed(t, model),
-    )
+def test_texts_are_embedded_once_for_many_fits(reviews, tiny_bert, monkeypatch):
+    counts, embed = [], embedding.embed_sentences
+
+    def counted(texts, *arguments, **options):
+        counts.append(len(texts))
+        return embed(texts, *arguments, **options)
+
+    monkeypatch.setattr("privjax.features.text.embed_sentences", counted)
     table = pd.DataFrame({"review": reviews.x, "stars": np.arange(600) % 5})
     options = {"text": "review", "text_model": tiny_bert, "steps": 50}
-    privjax.sweep(
-        table, reviews.y, reviews.private, method="mt", grid={"gamma": [0, 0.5]}, **options
-    )
+    options |= {
+        "methods": [methods.mt(gamma=gamma, width=4) for gamma in (0, 0.5)],
+        "seeds": [0, 1],
+    }
+    assert len(privjax.fit_many(table, reviews.y, reviews.private, **options)) == 4
     assert counts == [600]
+
+
+def test_under_differential_privacy_no_text_moves_another_by_a_bit(reviews, tiny_bert, monkeypatch):
+    monkeypatch.setattr("privjax.model.model.laplace_release", lambda z, epsilon: z)
+
+    def others_stay(method):
+        options = {"method": method, "text_model": tiny_bert, "steps": 50, "audit": False}
+        model = privjax.fit(reviews.x, reviews.y, **options)
+        first, second = (model.transform([text, *reviews.x])[1:] for text in TEXTS[1:3])
+        return (first == second).all()
+
+    assert others_stay(methods.dp_bert(alpha=0, project=False))
+    assert not others_stay(methods.original_bert()) or jax.default_backend() != "cpu"
 
 
 def test_word_statistics_come_from_the_training_rows_alone(reviews, tiny_bert):

@@ -43,10 +43,17 @@ def embed_text(
       dtype: of the large matrix products' operands. "float32" agrees with PyTorch to 1e-4.
       progress: show a progress bar.
     """
-    texts, dtype, loaded = as_texts(texts), checked_dtype(dtype), load_text_model(model)
-    vectors = allocate((len(texts), loaded.bert.width), np.float32)
-    pool = functools.partial(_pooled, loaded.pooling, loaded.normalise)
-    for batch, output in _run(loaded, texts, dtype, pool, progress):
+    texts, dtype = as_texts(texts), checked_dtype(dtype)
+    return embed_sentences(texts, load_text_model(model), dtype, progress)
+
+
+def embed_sentences(
+    texts: list[str], model: TextModel, dtype: str, progress: bool = False, apart: bool = False
+) -> np.ndarray:
+    """`embed_text`. With `apart`, no text affects even the rounding of another's vector."""
+    vectors = allocate((len(texts), model.bert.width), np.float32)
+    pool = functools.partial(_pooled, model.pooling, model.normalise)
+    for batch, output in _run(model, texts, dtype, pool, progress, apart):
         starts = batch.layout.starts
         vectors[batch.layout.sequence[starts]] = output[starts.nonzero()[0], batch.slot[starts]]
     return vectors
@@ -56,7 +63,7 @@ def embed_tokens(
     texts: list[str], model: TextModel, dtype: str, progress: bool = False
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Batches of (which texts, their tokens' hidden states end to end)."""
-    for batch, output in _run(model, texts, dtype, _hidden, progress):
+    for batch, output in _run(model, texts, dtype, _hidden, progress, apart=False):
         yield batch.layout.sequence[batch.layout.starts], output[batch.slot >= 0]
 
 
@@ -78,7 +85,12 @@ class _Batch(NamedTuple):
 
 
 def _run(
-    model: TextModel, texts: list[str], dtype: str, finish: Callable[..., Any], progress: bool
+    model: TextModel,
+    texts: list[str],
+    dtype: str,
+    finish: Callable[..., Any],
+    progress: bool,
+    apart: bool,
 ) -> Iterator[tuple[_Batch, np.ndarray]]:
     """Tokenising runs ahead, and two batches are in flight so that no core or device waits."""
     bert, params = model.bert.clone(dtype=dtype), model.on_devices(dtype)
@@ -87,14 +99,20 @@ def _run(
         arrays = devices.place((batch.ids, batch.layout.position, batch.slot), devices.here(), 0)
         return batch, np.asarray(finish(bert, params, *arrays))
 
-    windows = devices.ahead(functools.partial(_pack, model, texts), range(0, len(texts), _WINDOW))
+    pack = functools.partial(_pack, model, texts, _layouts_apart if apart else _layouts)
+    windows = devices.ahead(pack, range(0, len(texts), _WINDOW))
     with progress_bar("embed", len(texts), progress) as bar:
         for batch, output in devices.ahead(run, itertools.chain.from_iterable(windows), threads=2):
             yield batch, output
             bar.update(int(batch.layout.starts.sum()))
 
 
-def _pack(model: TextModel, texts: list[str], start: int) -> list[_Batch]:
+def _pack(
+    model: TextModel,
+    texts: list[str],
+    lay_out: Callable[[np.ndarray], Iterator[Layout]],
+    start: int,
+) -> list[_Batch]:
     tokens = model.tokenize(texts[start : start + _WINDOW])
     lengths = np.fromiter(map(len, tokens), int)
     flat, first = np.fromiter(itertools.chain(*tokens), np.int32), lengths.cumsum() - lengths
@@ -105,18 +123,33 @@ def _pack(model: TextModel, texts: list[str], start: int) -> list[_Batch]:
         ids = flat[first[sequence] + layout.position]
         return _Batch(layout._replace(sequence=np.where(used, start + sequence, -1)), ids, slot)
 
-    return [batch(layout) for layout in _layouts(lengths)]
+    return [batch(layout) for layout in lay_out(lengths)]
 
 
 def _layouts(lengths: np.ndarray) -> Iterator[Layout]:
     """Batches of few shapes, since compiling one takes as long as embedding 10,000 tokens."""
     queue, count = Queue(lengths, _LEAST_CELLS), devices.here().size
-    most = _CELLS_PER_DEVICE.get(jax.default_backend(), _CELLS_PER_ACCELERATOR)
+    most = _most_cells()
     cells = min(most, power_of_two(np.maximum(lengths, 32).sum() / count + 0.99))
     least = min(_LANE, cells) if lengths.sum() > 16 * most else power_of_two(queue.longest)
     while queue:
         length = max(power_of_two(queue.longest), least, 32)
         yield queue.fill(count * max(cells // length, 1), length)
+
+
+def _layouts_apart(lengths: np.ndarray) -> Iterator[Layout]:
+    """Each text in a lane of its own, and in a batch whose shape follows from its own length."""
+    lanes = np.array([power_of_two(max(length, 32)) for length in lengths])
+    for length in np.unique(lanes):
+        texts = np.flatnonzero(lanes == length)
+        queue = Queue(lengths[texts], least=length)
+        while queue:
+            layout = queue.fill(devices.here().size * max(_most_cells() // length, 1), length)
+            yield layout._replace(sequence=np.append(texts, -1)[layout.sequence])
+
+
+def _most_cells() -> int:
+    return _CELLS_PER_DEVICE.get(jax.default_backend(), _CELLS_PER_ACCELERATOR)
 
 
 @functools.partial(jax.jit, static_argnums=0)

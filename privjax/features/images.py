@@ -23,15 +23,19 @@ class Images:
 
     name: str
     width: int
-    channels: int
+    centre: list[float]
     params: Any = dataclasses.field(default=None, repr=False)
 
+    @property
+    def cnn(self) -> Cnn:
+        return Cnn(self.width, tuple(self.centre))
+
     def matrix(self, values: Any, first_row: int = 0) -> np.ndarray:
-        pixels = decode(values, self.channels, first_row)
+        pixels = decode(values, len(self.centre), first_row)
         features = np.empty((len(pixels), self.width), np.float32)
         for start in range(0, len(pixels), _BATCH):
             rows = np.arange(start, start + _BATCH)
-            batch = _features(self.width, self.params, pixels.take(rows, axis=0, mode="clip"))
+            batch = _features(self.cnn, self.params, pixels.take(rows, axis=0, mode="clip"))
             features[start : start + _BATCH] = np.asarray(batch)[: len(pixels) - start]
         return features
 
@@ -96,6 +100,6 @@ def _bytes(array: np.ndarray) -> np.ndarray:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _features(width: int, params: Any, pixels: jax.Array) -> Any:
+def _features(cnn: Cnn, params: Any, pixels: jax.Array) -> Any:
     with jax.default_matmul_precision("highest"):
-        return Cnn(width).apply(params, pixels)
+        return cnn.apply(params, pixels)

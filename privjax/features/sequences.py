@@ -35,12 +35,13 @@ class Sequences:
         """As an array's, if every row were of the mean length."""
         return len(self), int(self.lengths.sum() // max(len(self), 1) + 1), *self.values.shape[1:]
 
-    def batches(self, index: np.ndarray) -> Packed:
+    def batches(self, index: np.ndarray, lane: int | None = None) -> Packed:
         """One packed batch for each row of `index`, stacked."""
         if not len(self):  # One blank row, so that the encoding of no rows has its width.
             blank = np.zeros((1, *self.values.shape[1:]), self.values.dtype)
-            return Sequences(blank, np.zeros(1, int), np.ones(1, int)).batches(0 * index)
-        lane, lanes = self.lane, self._lanes(index.shape[1])
+            return Sequences(blank, np.zeros(1, int), np.ones(1, int)).batches(0 * index, lane)
+        lane = lane or self.lane
+        lanes = self._lanes(index.shape[1], lane)
         while True:
             queues = [Queue(self.lengths[rows]) for rows in index]
             layouts = [queue.fill(lanes, lane) for queue in queues]
@@ -65,7 +66,7 @@ class Sequences:
         counts = (np.bincount(row, minlength=_COUNTED_WORDS)[:_COUNTED_WORDS] for row in rows)
         return np.stack(list(counts), dtype=np.float32)
 
-    def _lanes(self, size: int) -> int:
+    def _lanes(self, size: int, lane: int) -> int:
         """Enough for all but one random batch in many thousands."""
         cells = size * self.lengths.mean() + 4.5 * size**0.5 * self.lengths.std()
-        return min(size, int(np.ceil(cells / self.lane)))
+        return min(size, int(np.ceil(cells / lane)))

@@ -9,7 +9,7 @@ import pandas as pd
 
 from privjax.data import rows as lazy
 from privjax.data.cells import respelled
-from privjax.data.rows import MEMORY_BYTES, Lazy, Matrix, allocate
+from privjax.data.rows import MEMORY_BYTES, Lazy, Matrix, allocate, blocks
 from privjax.features.columns import Column
 from privjax.features.images import Images, looks_like_images
 from privjax.features.sequences import Sequences
@@ -126,12 +126,14 @@ def read(
 
 
 def settle(features: Features, table: Table) -> Features:
-    """In memory for training, unless the rows are many and not in memory as they stand."""
-    x = features.x
-    held = all(isinstance(v, np.ndarray) and v.ndim == 2 for v in table.values())
-    mapped = any(isinstance(values, np.memmap) for values in table.values())
-    if isinstance(x, Lazy) and ((held and not mapped) or 4 * np.prod(x.shape) <= MEMORY_BYTES):
+    """Checked, and in memory for training unless the rows are many and would have to be copied."""
+    if not isinstance(x := features.x, Lazy):
+        return features
+    held = all(type(values) is np.ndarray and values.ndim == 2 for values in table.values())
+    if held or 4 * np.prod(x.shape) <= MEMORY_BYTES:
         return Features(x[:], features.marks)
+    for _ in blocks(x):  # A bad value is found now, and under its own row number.
+        pass
     return features
 
 

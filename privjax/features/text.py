@@ -12,7 +12,7 @@ import numpy as np
 
 from privjax.data.cells import plain
 from privjax.data.rows import allocate
-from privjax.features.embedding import as_texts, embed_text, embed_tokens
+from privjax.features.embedding import as_texts, embed_sentences, embed_tokens
 from privjax.features.pretrained import TextModel, load_text_model
 from privjax.features.sequences import Sequences
 
@@ -66,17 +66,22 @@ class Pretrained:
 
 @dataclasses.dataclass(frozen=True)
 class Sentences(Pretrained):
-    """One vector per text. `idf[""]` is the weight of a term that training never saw."""
+    """One vector per text.
+
+    Attributes:
+      idf: each term's weight, and under "" that of a term that training never saw.
+      apart: do not pack texts together, so that none affects even the rounding of another.
+    """
 
     keep: float | None = None
     idf: dict[str, float] | None = None
+    apart: bool = False
 
     def matrix(self, values: Any, first_row: int = 0) -> np.ndarray:
-        self.load()
         texts = as_texts(values)
         if self.keep is not None and self.idf is not None:
             texts = [top_terms(text, self.idf, self.keep) for text in texts]
-        return embed_text(texts, self.model)
+        return embed_sentences(texts, self.load(), "bfloat16", apart=self.apart)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -14,9 +14,13 @@ class Cnn(nn.Module):
     """3 x 3 convolutions of 32 and 64 channels, a 2 x 2 max-pool, and a dense ReLU layer.
 
     It takes bytes of shape (images, height, width, channels).
+
+    Attributes:
+      centre: each channel's mean, from 0 to 1. Off-centre input leaves half of the units dead.
     """
 
     width: int
+    centre: tuple[float, ...]
 
     @nn.compact
     def __call__(self, images: jax.Array) -> jax.Array:
@@ -25,7 +29,9 @@ class Cnn(nn.Module):
         conv = functools.partial(
             nn.Conv, kernel_size=(3, 3), padding="VALID", conv_general_dilated=convolve
         )
-        x = conv(64, name="second")(nn.relu(conv(32, name="first")(images / 127.5 - 1)))
+        x = conv(64, name="second")(
+            nn.relu(conv(32, name="first")(images / 255 - jnp.array([[[self.centre]]])))
+        )
         # Not `max_pool`, whose gradient is slow on a CPU.
         count, height, width, channels = x.shape
         x = x.reshape(count, height // 2, 2, width // 2, 2, channels)

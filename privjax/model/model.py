@@ -66,7 +66,7 @@ class Model:
         A row always gets the same encoding, unless the model has an `epsilon`: then every call
         draws secure noise afresh.
         """
-        return self.encode(read(*select(self.columns, x), progress))
+        return self.encode(self._read(x, progress))
 
     def encode(self, features: Features) -> np.ndarray:
         """`transform`, for rows that have been read already."""
@@ -77,7 +77,7 @@ class Model:
         """The probability of each of `classes`, from the encoding alone; by `server` if given."""
         if self.classes is None:
             raise ValueError("this model was fitted without a label, so it predicts nothing")
-        features, head = read(*select(self.columns, x)), self.fitted.head
+        features, head = self._read(x), self.fitted.head
         if server:
             return client.predict(server, self.classes, self._map(np.asarray, features))
         return self._map(lambda z: np.asarray(probabilities(self._game, head, z)), features)
@@ -133,6 +133,15 @@ class Model:
         vectors = [column for column in self.columns if isinstance(column, Vectors)]
         steady = [not isinstance(c, Sentences) for c in vectors for _ in range(c.width)]
         return devices.place((self.fitted, self.secret, np.uint32(steady)), devices.here())  # type: ignore[arg-type]
+
+    def _read(self, x: Any, progress: bool = False) -> Features:
+        # Under differential privacy a row must not show in the other rows' encodings either.
+        apart = self.epsilon is not None
+        columns = [
+            dataclasses.replace(c, apart=apart) if isinstance(c, Sentences) else c
+            for c in self.columns
+        ]
+        return read(*select(columns, x), progress)
 
     def _scale(self, rows: np.ndarray) -> np.ndarray:
         assert self.scaler

@@ -25,6 +25,7 @@ from privjax.methods.job import Fitted, Front
 _CELLS_PER_UNIT = 16  # Rows that differ by rounding error almost always share their cells.
 _VALUES_PER_CHUNK = {"cpu": 2**19}
 _VALUES_PER_ACCELERATOR = 2**24
+_CHUNKS_PER_READ = 8
 _SECRET_ROWS = 4096
 
 
@@ -86,20 +87,28 @@ def in_chunks(
     x, mesh, result = features.x, devices.here(), None
     size = mesh.size * _rows_per_device(x, mesh.size)
 
+    # Reading a table costs something per column, so several chunks are read at once.
+    stride = size * (1 if isinstance(x, Sequences) else _CHUNKS_PER_READ)
+
     def run(start: int) -> tuple[int, np.ndarray]:
-        marks = features.marks[rows := slice(start, start + size)]
+        block, marks = x[start : start + stride], features.marks[start : start + stride]
+        parts = [chunk(block, marks, at) for at in range(0, max(len(marks), 1), size)]
+        return start, np.concatenate(parts)
+
+    def chunk(block: Any, marks: np.ndarray, start: int) -> np.ndarray:
+        marks = marks[start : start + size]
         padding = ((0, size - len(marks)), (0, 0))
         if isinstance(x, Sequences):
-            given: Any = x.batches(np.minimum(start + np.arange(size), len(x) - 1)[:, None])
+            given: Any = block.batches(np.minimum(np.arange(size), len(marks) - 1)[:, None], x.lane)
         else:
-            given = scale(x[rows])
+            given = scale(block[start : start + size])
             given = (np.pad(given, padding) if len(marks) < size else given)[:, None]
-        chunk = devices.place(Chunk(given, np.pad(marks, padding)), mesh, axis=0)
-        return start, function(chunk)[: len(marks)]
+        placed = devices.place(Chunk(given, np.pad(marks, padding)), mesh, axis=0)
+        return function(placed)[: len(marks)]
 
     # Programs that span devices must start in the same order on each, so they get one thread.
     threads = 2 if mesh.size == 1 else 1
-    for start, part in devices.ahead(run, range(0, max(len(x), 1), size), threads):
+    for start, part in devices.ahead(run, range(0, max(len(x), 1), stride), threads):
         result = allocate((len(x), *part.shape[1:]), part.dtype) if result is None else result
         result[start : start + len(part)] = part
     assert result is not None
