@@ -46,9 +46,7 @@ def test_fit_transform_audit(table, tmp_path, capsys):
         np.testing.assert_allclose(read(name), model.transform(table), atol=1e-6)
 
     with pytest.raises(SystemExit, match="3"):
-        run(
-            "audit --data=table.csv --encoding=z.npy --private=sex --group=person --out=r --fail_on_leak"
-        )
+        run("audit --data=table.csv --encoding=z.npy --private=sex --out=r --fail_on_leak")
     assert json.loads((tmp_path / "r/report.json").read_bytes())["private"]["sex"]["rows"] == 3000
 
 

@@ -167,8 +167,10 @@ from absl import flags
 from experiments import compare, dp_bert, ppsl, sensitivity
 from experiments.study import Study
 flags.FLAGS.mark_as_parsed()
-for run, out in [(compare.compare, "a"), (sensitivity.sensitivity, "a"), (dp_bert.dp_bert, "b"), (ppsl.ppsl, "c")]:
-    run(Study("trustpilot_biswas", Path({str(folder)!r}), Path(out), range(1), True, {str(tiny_bert)!r}))
+options = Path({str(folder)!r}), range(1), True, {str(tiny_bert)!r}
+runs = compare.compare, sensitivity.sensitivity, dp_bert.dp_bert, ppsl.ppsl
+for run, out in zip(runs, "aabc"):
+    run(Study("trustpilot_biswas", options[0], Path(out), *options[1:]))
 """
     finish(launch("-c", script))
     results = pd.read_csv(tmp_path / "a/results.csv")

@@ -26,6 +26,7 @@ FORMS = {
     "padded title.csv": "Survey of 2026,,,\n,,,\n" + CSV,
     "header.csv": CSV.replace("income,country,sex", "Income , COUNTRY,Sex"),
     "labels.csv": CSV.replace("SE,Male", "SE, male "),
+    "accents.csv": CSV.replace("ö", "o\N{COMBINING DIAERESIS}"),
     "order.csv": CLEAN.iloc[:, ::-1].to_csv(index=False),
     "lines.jsonl": "\ufeff" + CLEAN.to_json(orient="records", lines=True) + "\n",
 }
@@ -72,6 +73,21 @@ def test_letters_that_differ_in_case_are_not_merged_unasked(tmp_path):
         "a",
         "A",
     ]
+
+
+@pytest.mark.parametrize(
+    "content,message",
+    [
+        (CSV.replace("4.0", "#DIV/0!"), "data row 4 has '#DIV/0!'"),
+        ("income,sex\n1,f\n  \n2,m\n", "number of fields"),
+        ("income,sex\n1,f\r\n2,m\n3,m\r\n", "line ending"),
+        ("", "is empty"),
+    ],
+)
+def test_what_cannot_be_read_gets_its_cause(tmp_path, content, message):
+    (tmp_path / "a.csv").write_bytes(content.encode())
+    with pytest.raises(ValueError, match=message):
+        privjax.read_table(tmp_path / "a.csv", names=["income", "sex"])
 
 
 def test_a_lone_column_keeps_its_blank_rows(tmp_path):

@@ -127,6 +127,13 @@ def test_an_unsupported_model_is_refused(tmp_path, config, message):
         privjax.embed_text(TEXTS, write_bert(tmp_path, **config))
 
 
+def test_a_generic_tokenizer_is_read_from_its_file(tiny_bert, tmp_path):
+    folder = write_bert(tmp_path)
+    load_text_model(tiny_bert).tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "PreTrainedTokenizerFast"}')
+    assert load_text_model(folder).tokenize(TEXTS) == load_text_model(tiny_bert).tokenize(TEXTS)
+
+
 def test_a_module_that_would_change_the_vectors_is_refused(tmp_path):
     folder = as_sentence_model(write_bert(tmp_path), {"pooling_mode": "mean"}, "Dense")
     with pytest.raises(ValueError, match="Dense module"):

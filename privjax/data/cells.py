@@ -32,11 +32,11 @@ def typed(column: pd.Series, verbatim: bool, decimal: str) -> pd.Series:
     if not (pd.api.types.is_string_dtype(column) or column.dtype == object):
         return column
     column = column.astype("string").str.replace("\N{NO-BREAK SPACE}", " ").str.strip()
-    column = column.mask(column.isin(_MISSING))
+    column = column.mask(column.isin(_MISSING)).str.normalize("NFC")
     if verbatim:
         return column
     present = column[column.notna() & ~column.str.lower().isin(_MISSING_NUMBER)]
-    if not present.str.fullmatch(_NUMBER_LIKE).sum() > _MOSTLY * len(present):
+    if not _mostly(present.str.fullmatch(_NUMBER_LIKE).sum(), len(present)):
         return _one_spelling(column)
     digits = present.str.translate(str.maketrans({decimal: ".", ".": decimal}))
     numbers = pd.to_numeric(digits, errors="coerce", dtype_backend="numpy_nullable")
@@ -69,11 +69,15 @@ def check_no_stray_text(what: str, values: pd.Series) -> None:
         return
     counts = values.value_counts()
     numeric = pd.to_numeric(counts.index, errors="coerce").notna()
-    if numeric.sum() > 2 and _MOSTLY * counts.sum() < counts[numeric].sum() < counts.sum():
+    if 2 < numeric.sum() < len(counts) and _mostly(counts[numeric].sum(), counts.sum()):
         raise ValueError(
             f"{what} holds numbers, and also {counts[~numeric].index[0]!r}. Make it numeric, or a "
             "pandas.Categorical if the numbers are codes."
         )
+
+
+def _mostly(count: int, total: int) -> bool:
+    return count > _MOSTLY * total or count == total - 1 > 2
 
 
 def _one_spelling(column: pd.Series) -> pd.Series:

@@ -48,6 +48,8 @@ def read_table(
     path, names = Path(path), [*names, *verbatim]
     if not path.is_file():
         raise FileNotFoundError(f"there is no file {path}")
+    if not path.stat().st_size:
+        raise ValueError(f"{path} is empty")
     try:
         match Path(path.name.lower().removesuffix(".gz")).suffix:
             case ".npy":
@@ -163,6 +165,8 @@ def _below_header(frame: pd.DataFrame, names: Collection[str]) -> dict[str, pd.S
     top = int(np.argmax(found))
     header = ["" if pd.isna(cell) else str(cell).strip() for cell in rows[top]]
     header = [name or f"column{index}" for index, name in enumerate(header)]
+    if len(header) == 1 and len(wanted) > 1 and all(name in plain(header[0]) for name in wanted):
+        raise ValueError("its lines differ in their number of fields, so no delimiter was found")
     if len(set(header)) < len(header):
         raise ValueError(f"two columns are called {max(header, key=header.count)!r}")
     frame = frame.iloc[top:].set_axis(header, axis="columns")
@@ -187,4 +191,6 @@ def _column(name: str, values: Any) -> Any:
 
 
 def _first_paragraph(error: Exception) -> str:
+    if "when sniffing" in str(error):
+        return "it must be UTF-8, and all lines must have the same fields and the same line ending"
     return " ".join(str(error).split("\n\n")[0].split("Possible")[0].split())

@@ -200,7 +200,10 @@ def _tokenizer(folder: Path, config: dict[str, Any]) -> Any:
 
     # As `AutoTokenizer` chooses, which would import torch wherever that is installed.
     named = _json(folder / "tokenizer_config.json").get("tokenizer_class")
-    kind = getattr(transformers, (named or _TOKENIZERS[config["model_type"]]).removesuffix("Fast"))
+    named = named or _TOKENIZERS[config["model_type"]]
+    plain = named if named == "PreTrainedTokenizerFast" else named.removesuffix("Fast")
+    if (kind := getattr(transformers, plain, None)) is None:
+        raise ValueError(f"transformers has no tokenizer {named}, which {folder} names")
     return kind.from_pretrained(folder)
 
 
