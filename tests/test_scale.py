@@ -87,7 +87,7 @@ print("equal")
 
 # The game of erase doubles a rounding error about every other step.
 @pytest.mark.parametrize("recipe,steps", [("bottleneck", 100), ("erase", 5)])
-def test_two_processes_give_the_model_of_one(fit, launch, tmp_path, recipe, steps):
+def test_two_processes_give_the_model_of_one(fit, launch, toy, tmp_path, recipe, steps):
     with socket.create_server(("127.0.0.1", 0)) as free:
         hosts = [f"--coordinator=127.0.0.1:{free.getsockname()[1]}", "--processes=2"]
     command = [
@@ -102,7 +102,10 @@ def test_two_processes_give_the_model_of_one(fit, launch, tmp_path, recipe, step
     processes = [launch(*command, f"--process_id={index}") for index in (0, 1)]
     assert ["Saved in" in finish(process) for process in processes] == [True, False]
     alone = fit(getattr(methods, recipe)(), steps=steps)
-    assert_same_weights(privjax.load(tmp_path / "m"), alone, atol=2e-3)
+    together = privjax.load(tmp_path / "m")
+    assert np.abs(together.transform(toy.x) - alone.transform(toy.x)).mean() < 2e-3
+    # Where a gradient is about zero, rounding decides the direction of a whole step of Adam.
+    assert_same_weights(together, alone, atol=0.02 if recipe == "erase" else 1e-4)
 
 
 def test_clusters_are_detected_only_when_asked(monkeypatch):
