@@ -61,7 +61,7 @@ def main(argv: Sequence[str]) -> None:
 
 
 if __name__ == "__main__":
-    flags.DEFINE_list("variants", VARIANTS, "which to time")
+    flags.DEFINE_list("variants", list(VARIANTS), "which to time")
     flags.DEFINE_integer("rows", 10_000, "of 128 features")
     flags.DEFINE_integer("steps", 1000, "for each point")
     flags.DEFINE_string("out", None, "a JSON file for the results")
