@@ -23,7 +23,7 @@ from privjax.methods import erase
 from privjax.methods.job import Fitted, Job
 from privjax.methods.method import Method
 from privjax.model.model import Model
-from privjax.model.release import make_secret
+from privjax.model.noise_key import make_secret
 from privjax.preparing import Data, Inputs, Names
 from privjax.running import Runner, Stage
 from privjax.settings import COUNT, DEFAULT_TEXT_MODEL, SEED, checked, checked_dtype

@@ -5,7 +5,6 @@ function of the row, so releasing it again tells nothing new.
 """
 
 import functools
-import hashlib
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -26,7 +25,6 @@ _CELLS_PER_UNIT = 16  # Rows that differ by rounding error almost always share t
 _VALUES_PER_CHUNK = {"cpu": 2**19}
 _VALUES_PER_ACCELERATOR = 2**24
 _CHUNKS_PER_READ = 8
-_SECRET_ROWS = 4096
 
 
 class Chunk(NamedTuple):
@@ -39,14 +37,6 @@ class Chunk(NamedTuple):
 
     x: Any
     marks: Any
-
-
-def make_secret(seed: int, features: Features, scaled: Any) -> np.ndarray:
-    """A key that follows from the seed and the training rows, and is as secret as those rows."""
-    rows = slice(None, None, 1 + len(features) // _SECRET_ROWS)
-    sample = np.ascontiguousarray(features.marks[rows] if features.marks.any() else scaled[rows])
-    digest = hashlib.blake2b(sample.tobytes(), digest_size=8, key=str(seed).encode()).digest()
-    return np.frombuffer(digest, "<u4").astype(np.uint32)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
