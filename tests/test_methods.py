@@ -83,7 +83,7 @@ def test_the_same_seed_gives_the_same_model_and_another_does_not(steady):
 
 @pytest.mark.parametrize("name", sorted(RECIPES))
 def test_the_step_lowers_for_accelerators(name):
-    """This checks lowering, not compilation or speed."""
+    """This checks lowering, not compilation or speed. On a GPU only a GRU needs a loop."""
     method, zeros = RECIPES[name](), np.zeros(64, np.int32)
     x = np.zeros((64, 128), np.float32)
     if name == "erase":
@@ -93,8 +93,10 @@ def test_the_step_lowers_for_accelerators(name):
         x = jax.tree.map(lambda a: a[0], tokens.batches(np.arange(64)[None]))
     game, batch = method.game(3, [2]), Batch(x, zeros, (zeros,))
     state = jax.eval_shape(game.init, jax.random.key(0), batch)
-    exported = jax.export.export(jax.jit(game.step), platforms=["tpu", "cuda"])
-    assert "dot_general" in exported(state, batch, method.weights(["a"])).mlir_module()
+    traced = jax.jit(game.step).trace(state, batch, method.weights(["a"]))
+    tpu, cuda = (traced.lower(lowering_platforms=(p,)).as_text() for p in ("tpu", "cuda"))
+    assert "dot_general" in tpu
+    assert ("stablehlo.while" in cuda) == (name == "ppsl")
 
 
 def linear_attack(z, secret):

@@ -1,5 +1,6 @@
 """The Gumbel top-k feature mask of L2X (Chen et al. 2018; Biswas et al. 2022, Eq. 3)."""
 
+import functools
 import itertools
 import math
 
@@ -8,6 +9,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from privjax.kernels.search import gather, kth_largest, ordinals, search_sorted
 from privjax.layers.networks import is_training
 
 _NEGLIGIBLE_WEIGHT = 1e-3
@@ -32,8 +34,8 @@ def gumbel_top_k(key: jax.Array, logits: jax.Array, k: int, temperature: float =
         raise ValueError(f"temperature must be positive; got {temperature}")
     sample = sample_race if _race_wins(logits.shape[1], temperature) else sample_direct
     relaxed = sample(key, logits.astype(jnp.float32), k, temperature)
-    order = _ordinals(relaxed)
-    return jnp.where(order >= _kth_largest(order, k), relaxed, 0)
+    order = ordinals(relaxed)
+    return jnp.where(order >= kth_largest(order, k), relaxed, 0)
 
 
 def hard_top_k(logits: jax.Array, k: int) -> jax.Array:
@@ -43,8 +45,8 @@ def hard_top_k(logits: jax.Array, k: int) -> jax.Array:
     [[1.0, 1.0, 0.0, 0.0]]
     """
     _check(logits, k)
-    order = _ordinals(logits)
-    threshold = _kth_largest(order, k)
+    order = ordinals(logits)
+    threshold = kth_largest(order, k)
     above, tied = order > threshold, order == threshold
     places_left = k - above.sum(axis=1, keepdims=True)
     return (above | (tied & (tied.cumsum(axis=1) <= places_left))).astype(jnp.float32)
@@ -95,14 +97,12 @@ def sample_race(key: jax.Array, logits: jax.Array, k: int, temperature: float) -
     times = jnp.cumsum(jnp.clip(-jnp.log1p(-gaps), 1e-12, 100), axis=0)
     spots = spots.reshape(1, -1) + uniform[-rows:, None]
 
-    frozen = jax.lax.stop_gradient(logits)
-    feature = _inverse_cdf(jax.nn.softmax(frozen), spots - jnp.floor(spots))
-    # Zero in value; its derivative is that of the perturbed logit by the logit.
-    nudge = _take(logits - frozen, feature).reshape(rows, arrivals, k)
-    scores = ((times[:1] / times) ** (1 / temperature))[None] * jnp.exp(nudge / temperature)
-    scores = jnp.where(_is_first(feature.reshape(rows, arrivals, k)), scores, 0)
-    weights = (scores / scores.sum(axis=1, keepdims=True)).reshape(rows, -1)
-    return _max_per_feature(weights, feature, logits.shape[1])
+    cdf = jnp.cumsum(jax.nn.softmax(jax.lax.stop_gradient(logits)), axis=1)
+    feature = search_sorted(cdf, (spots - jnp.floor(spots)) * cdf[:, -1:])
+    feature = feature.reshape(rows, arrivals, k)
+    scores = jnp.where(_is_first(feature), (times[:1] / times)[None] ** (1 / temperature), 0)
+    cell = feature + logits.shape[1] * jnp.arange(rows)[:, None, None]
+    return _largest_weight(logits, cell, scores / scores.sum(axis=1, keepdims=True), temperature)
 
 
 def _arrivals(temperature: float) -> int:
@@ -124,27 +124,6 @@ def _race_wins(features: int, temperature: float) -> bool:
     return features > arrivals * max(3, arrivals / 16)
 
 
-def _inverse_cdf(probabilities: jax.Array, spots: jax.Array) -> jax.Array:
-    """Per row, the feature whose stretch of [0, 1) holds each spot.
-
-    A branch-free binary search with one gather per level, twice as fast as `jnp.searchsorted`.
-    Unrolled, XLA would fuse the levels into their consumers and compute each many times.
-    """
-    rows, span = probabilities.shape
-    start, halves = span * jnp.arange(rows)[:, None], []
-    while span > 1:
-        halves.append(span // 2)
-        span -= halves[-1]
-    cdf = jnp.cumsum(probabilities, axis=1)
-    flat, spots = cdf.ravel(), (spots * cdf[:, -1:]).ravel()
-
-    def descend(cell: jax.Array, half: jax.Array) -> tuple[jax.Array, None]:
-        return cell + half * (_gather(flat, cell + half - 1) <= spots), None
-
-    cell = jnp.repeat(start, len(spots) // rows)
-    return jax.lax.scan(descend, cell, jnp.array(halves, jnp.int32))[0].reshape(rows, -1) - start
-
-
 def _is_first(feature: jax.Array) -> jax.Array:
     """Which arrivals (axis 1) bring a feature that no earlier one of their draw has brought."""
     arrival = jnp.arange(feature.shape[1])[None, :, None]
@@ -154,46 +133,31 @@ def _is_first(feature: jax.Array) -> jax.Array:
     return first
 
 
-def _max_per_feature(weights: jax.Array, feature: jax.Array, features: int) -> jax.Array:
-    """Each feature's largest weight in its row, or zero. The gradient goes to one winner."""
-    rows, slots = weights.shape
-    cell = (feature + features * jnp.arange(rows)[:, None]).ravel()
+@functools.partial(jax.custom_jvp, nondiff_argnums=(3,))
+def _largest_weight(
+    logits: jax.Array, cell: jax.Array, weights: jax.Array, temperature: float
+) -> jax.Array:
+    """Each feature's largest weight in any draw of its row, or zero.
 
-    def scatter_max(values: jax.Array) -> jax.Array:
-        start = jnp.full(rows * features, -1, values.dtype)
-        top = start.at[cell].max(values.ravel(), mode="promise_in_bounds")
-        return top.reshape(rows, features)
-
-    frozen = jax.lax.stop_gradient(weights)
-    wins = frozen >= _take(scatter_max(frozen), feature) * (1 - 1e-6)
-    winner = scatter_max(jnp.where(wins, jnp.arange(slots)[None], -1))
-    return jnp.where(winner >= 0, _take(weights, jnp.maximum(winner, 0)), 0)
+    `cell` is each arrival's place in the flattened logits. The `weights` of a draw are a softmax of
+    its arrivals' perturbed logits, and are differentiated as such.
+    """
+    largest = jnp.zeros(logits.size, weights.dtype).at[cell].max(weights, mode="promise_in_bounds")
+    return largest.reshape(logits.shape)
 
 
-def _ordinals(values: jax.Array) -> jax.Array:
-    """Unsigned integers in the same order as the float `values`."""
-    bits = jax.lax.bitcast_convert_type(values.astype(jnp.float32), jnp.uint32)
-    return jnp.where(bits >> 31 == 1, ~bits, bits | jnp.uint32(1 << 31))
-
-
-def _kth_largest(order: jax.Array, k: int) -> jax.Array:
-    """Each row's k-th largest entry, found bit by bit: 25 times as fast as `top_k` on a CPU."""
-
-    def refine(found: jax.Array, bit: jax.Array) -> tuple[jax.Array, None]:
-        count = (order >= found | bit).astype(jnp.float32).sum(axis=1, keepdims=True)
-        return jnp.where(count >= k, found | bit, found), None
-
-    bits = jnp.uint32(1) << jnp.arange(32, dtype=jnp.uint32)[::-1]
-    return jax.lax.scan(refine, jnp.zeros_like(order[:, :1]), bits)[0]
-
-
-def _take(values: jax.Array, index: jax.Array) -> jax.Array:
-    rows, width = values.shape
-    return _gather(values.ravel(), index + width * jnp.arange(rows)[:, None])
-
-
-def _gather(values: jax.Array, index: jax.Array) -> jax.Array:
-    return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+@_largest_weight.defjvp
+def _largest_weight_jvp(
+    temperature: float, primals: tuple[jax.Array, ...], tangents: tuple[jax.Array, ...]
+) -> tuple[jax.Array, jax.Array]:
+    (logits, cell, weights), moves = primals, gather(tangents[0].ravel(), primals[1])
+    largest = _largest_weight(logits, cell, weights, temperature)
+    # Draws tie only at weights of about 0 or 1, where a softmax is flat, so ties may all count.
+    wins = weights >= gather(largest.ravel(), cell) * (1 - 1e-6)
+    slopes = jnp.where(wins, weights / temperature, 0)
+    changes = slopes * (moves - (weights * moves).sum(axis=1, keepdims=True))
+    total = jnp.zeros(logits.size, changes.dtype).at[cell].add(changes, mode="promise_in_bounds")
+    return largest, total.reshape(logits.shape)
 
 
 def _check(logits: jax.Array, k: int) -> None:
