@@ -49,6 +49,12 @@ def place(tree: Any, mesh: Mesh, axis: int | None = None) -> Any:
     )
 
 
+def have_room(array: np.ndarray) -> bool:
+    """Whether each device can hold a copy. One that shares the host's memory takes no file."""
+    limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    return array.nbytes < limit / 4 if limit else not isinstance(array, np.memmap)
+
+
 def place_share(read: Callable[[np.ndarray], Any], index: np.ndarray, mesh: Mesh, axis: int) -> Any:
     """`read(index)` split along `axis`, with each process reading only its own part."""
     sharding = along(mesh, axis)

@@ -105,12 +105,12 @@ class Stage:
             self.traffic = Traffic(rows, client.traffic["z"], client.traffic["gradient"])
         return state._replace(head=client.finish())
 
-    def _observe(self, step: int, state: State, losses: Losses) -> None:
+    def _observe(self, step: int, state: State, losses: dict[int, Losses]) -> None:
         self._bar.update(step - self._bar.n)
         self.checkpoints.offer(self.name, step, state)
-        if self._writer:
-            for name, value in _scalars(jax.device_get(losses), list(self._targets.private)):
-                self._writer.add_scalar(f"{self.name}/{name}", value, step)
+        for at, means in jax.device_get(losses).items() if self._writer else ():
+            for name, value in _scalars(means, list(self._targets.private)):
+                self._writer.add_scalar(f"{self.name}/{name}", value, at)
 
 
 def _playing(trainer: Trainer, game: Game) -> Trainer:

@@ -7,6 +7,7 @@ import optax
 import pytest
 
 from privjax import training
+from privjax.data.rows import Lazy
 from privjax.game import Batch, Game, Players, Weights, cross_entropy
 from privjax.training import Trainer
 
@@ -76,6 +77,26 @@ def test_other_rows_and_weights_compile_nothing_and_unlisted_rows_are_never_read
     poisoned = Trainer(GAME, batch._replace(x=batch.x.at[:40].set(jnp.nan)), np.arange(40, 64), 16)
     poisoned.run(poisoned.init(jax.random.key(1)), optax.tree.scale(2, WEIGHTS), 100)
     assert training._scan._cache_size() == compiled
+
+
+@pytest.mark.parametrize("seconds,waits", [(0, [50, 100, 150, 170]), (1e9, [50, 170])])
+def test_calls_are_queued_for_a_time_and_no_losses_are_lost(batch, monkeypatch, seconds, waits):
+    monkeypatch.setattr(training, "_SECONDS_BETWEEN_WAITS", seconds)
+    trainer, seen = Trainer(GAME, batch, np.arange(64), 16), {}
+
+    def observe(step, state, losses):
+        seen[int(state.step)] = list(losses)
+
+    trainer.run(trainer.init(jax.random.key(0)), WEIGHTS, 170, observe)
+    assert list(seen) == waits
+    assert [step for steps in seen.values() for step in steps] == [50, 100, 150, 170]
+
+
+def test_batches_drawn_on_the_device_are_those_that_a_stream_reads(batch):
+    lazy = batch._replace(x=Lazy(np.asarray(batch.x).__getitem__, batch.x.shape))
+    trainers = [Trainer(GAME, data, np.arange(3, 64, 2), 16) for data in (batch, lazy)]
+    states = [trainer.run(trainer.init(jax.random.key(0)), WEIGHTS, 57) for trainer in trainers]
+    chex.assert_trees_all_close(*states, atol=1e-5)
 
 
 def test_divergence_is_an_error(batch):

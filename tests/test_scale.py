@@ -21,9 +21,10 @@ FIT = "fit --data=a.csv --vectors=x.npy --label=y --private=sex --batch_size=66 
 # The command line, with any memory-mapped matrix streaming and a checkpoint after every call.
 EAGER = """
 import sys
-import privjax.checkpoints, privjax.features.table
+import privjax.checkpoints, privjax.features.table, privjax.training
 from privjax.cli.main import main
 privjax.checkpoints.SECONDS_BETWEEN_SAVES = privjax.features.table.MEMORY_BYTES = 0
+privjax.training._SECONDS_BETWEEN_WAITS = 0
 main(sys.argv[1:])
 """
 
@@ -142,6 +143,7 @@ def test_a_killed_run_resumes_to_the_same_model_on_other_devices(fit, launch, tm
 @pytest.mark.parametrize("step", [500, 1250])
 def test_erase_resumes_in_any_round(fit, toy, tmp_path, monkeypatch, step):
     monkeypatch.setattr(checkpoints, "SECONDS_BETWEEN_SAVES", 0.2)
+    monkeypatch.setattr(training, "_SECONDS_BETWEEN_WAITS", 0)
     observe, whole = Stage._observe, fit(methods.erase())
 
     def interrupted(stage, now, *rest):

@@ -35,6 +35,10 @@ class Sequences:
         """As an array's, if every row were of the mean length."""
         return len(self), int(self.lengths.sum() // max(len(self), 1) + 1), *self.values.shape[1:]
 
+    def numbered(self) -> "Sequences":
+        """The same rows, with each token's place in `values` instead of the token."""
+        return Sequences(np.arange(len(self.values), dtype=np.int32), self.first, self.lengths)
+
     def batches(self, index: np.ndarray, lane: int | None = None) -> Packed:
         """One packed batch for each row of `index`, stacked."""
         if not len(self):  # One blank row, so that the encoding of no rows has its width.
