@@ -4,7 +4,6 @@ import json
 import shutil
 from pathlib import Path
 
-import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -174,14 +173,26 @@ def test_texts_are_embedded_once_for_many_fits(reviews, tiny_bert, monkeypatch):
 def test_under_differential_privacy_no_text_moves_another_by_a_bit(reviews, tiny_bert, monkeypatch):
     monkeypatch.setattr("privjax.model.model.laplace_release", lambda z, epsilon: z)
 
-    def others_stay(method):
-        options = {"method": method, "text_model": tiny_bert, "steps": 50, "audit": False}
-        model = privjax.fit(reviews.x, reviews.y, **options)
+    options = {"text_model": tiny_bert, "steps": 50, "audit": False}
+    private, plain = (
+        privjax.fit(reviews.x, reviews.y, method=method, **options)
+        for method in (methods.dp_bert(alpha=0, project=False), methods.original_bert())
+    )
+
+    def others_stay(model):
         first, second = (model.transform([text, *reviews.x])[1:] for text in TEXTS[1:3])
         return (first == second).all()
 
-    assert others_stay(methods.dp_bert(alpha=0, project=False))
-    assert not others_stay(methods.original_bert()) or jax.default_backend() != "cpu"
+    assert others_stay(private)
+
+    # Whether a text's place and its batch's shape show in its last bit depends on the processor.
+    def exaggerated(*arguments, pooled=embedding._pooled):
+        vectors = np.asarray(pooled(*arguments))
+        return vectors + 1e-3 * (np.arange(vectors.shape[1])[:, None] + sum(vectors.shape))
+
+    monkeypatch.setattr(embedding, "_pooled", exaggerated)
+    assert others_stay(private)
+    assert not others_stay(plain)
 
 
 def test_word_statistics_come_from_the_training_rows_alone(reviews, tiny_bert):
