@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from privjax.features.packing import Queue
+from privjax.features.packing import Layout, Queue
 from privjax.layers.sequences import Packed
 
 _COUNTED_WORDS = 512
@@ -45,21 +45,20 @@ class Sequences:
             blank = np.zeros((1, *self.values.shape[1:]), self.values.dtype)
             return Sequences(blank, np.zeros(1, int), np.ones(1, int)).batches(0 * index, lane)
         lane = lane or self.lane
+        lengths, starts = self.lengths[index], np.zeros(index.shape, int)
+        for batch, start in zip(lengths, starts, strict=True):
+            taken, cells = Queue(batch).take(len(batch), lane)
+            start[taken] = cells
         lanes = self._lanes(index.shape[1], lane)
-        while True:
-            queues = [Queue(self.lengths[rows]) for rows in index]
-            layouts = [queue.fill(lanes, lane) for queue in queues]
-            if not any(queues):
-                break
+        while lanes * lane <= starts.max():
             lanes += 1 + lanes // 4
-        sequence, position = (np.stack(part) for part in zip(*layouts, strict=True))
-        rows = np.take_along_axis(index, sequence.reshape(len(index), -1), axis=1)
-        values = self.values.take(self.first[rows].reshape(position.shape) + position, axis=0)
 
-        first = np.zeros(index.shape, np.int32)
-        batch, cell = np.nonzero(((position == 0) & (sequence >= 0)).reshape(len(index), -1))
-        first[batch, sequence.reshape(len(index), -1)[batch, cell]] = cell
-        ends = np.stack([first, first + self.lengths[index] - 1], axis=2, dtype=np.int32)
+        batch, shape = np.arange(len(index))[:, None], (len(index), lanes, lane)
+        places, cells = np.indices(index.shape)[1], starts + batch * lanes * lane
+        sequence, position = Layout.of(places.ravel(), cells.ravel(), lengths.ravel(), shape)
+        first = np.take_along_axis(self.first[index], sequence.reshape(len(index), -1), axis=1)
+        values = self.values.take(first.reshape(shape) + position, axis=0)
+        ends = np.stack([starts, starts + lengths - 1], axis=2, dtype=np.int32)
         return Packed(np.asarray(values), sequence, ends)
 
     def pooled(self) -> np.ndarray:
