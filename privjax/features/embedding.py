@@ -19,7 +19,7 @@ from privjax.layers.bert import Bert
 from privjax.progress import progress_bar
 from privjax.settings import DEFAULT_TEXT_MODEL, checked_dtype
 
-_WINDOW = 8192  # Texts that are tokenised and packed together.
+_WINDOW = 2048  # Texts that are tokenised and packed together. The devices wait for the first.
 _LANE = 64
 _LEAST_CELLS = 8  # Per text, which bounds how many a batch can hold.
 _CELLS_PER_DEVICE = {"cpu": 1024}  # A CPU is fastest when a batch stays in its cache.
@@ -100,7 +100,7 @@ def _run(
         return batch, np.asarray(finish(bert, params, *arrays))
 
     pack = functools.partial(_pack, model, texts, _layouts_apart if apart else _layouts)
-    windows = devices.ahead(pack, range(0, len(texts), _WINDOW))
+    windows = devices.ahead(pack, range(0, len(texts), _WINDOW), threads=2)
     with progress_bar("embed", len(texts), progress) as bar:
         for batch, output in devices.ahead(run, itertools.chain.from_iterable(windows), threads=2):
             yield batch, output

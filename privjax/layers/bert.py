@@ -6,6 +6,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from privjax.kernels.attention import attend
+
 
 class Bert(nn.Module):
     """Hidden states of BERT, RoBERTa, XLM-R or DistilBERT, which differ only in their tables.
@@ -14,7 +16,8 @@ class Bert(nn.Module):
     folded into the position table, since every token has type 0.
 
     Attributes:
-      dtype: of the dense layers' operands. Sums, attention and normalisation are float32.
+      dtype: of the dense layers' operands. Sums and normalisation are float32, and so is attention
+        unless cuDNN runs it.
     """
 
     vocabulary: int
@@ -32,11 +35,9 @@ class Bert(nn.Module):
         x = nn.Embed(self.vocabulary, self.width, name="words")(ids)
         x += nn.Embed(self.positions, self.width, name="positions")(position)
         x = nn.LayerNorm(self.epsilon, name="norm")(x.reshape(-1, self.width))
-        barrier = jnp.where(text[:, None, :, None] == text[:, None, None, :], 0, -1e9)
         for index in range(self.depth):
-            x = _Layer(self.inner_width, self.heads, self.epsilon, self.dtype, name=f"{index}")(
-                x, barrier
-            )
+            layer = _Layer(self.inner_width, self.heads, self.epsilon, self.dtype, name=f"{index}")
+            x = layer(x, text)
         return x.reshape(*ids.shape, self.width)
 
 
@@ -47,9 +48,10 @@ class _Layer(nn.Module):
     dtype: Any
 
     @nn.compact
-    def __call__(self, x: jax.Array, barrier: jax.Array) -> jax.Array:
+    def __call__(self, x: jax.Array, text: jax.Array) -> jax.Array:
         width = x.shape[1]
-        attended = _attend(self._dense("qkv", x, 3 * width), barrier, self.heads)
+        qkv = self._dense("qkv", x, 3 * width).reshape(*text.shape, 3, self.heads, -1)
+        attended = attend(qkv, text, self.dtype).reshape(x.shape)
         x = nn.LayerNorm(self.epsilon, name="mix_norm")(x + self._dense("mix", attended, width))
         inner = self._dense("up", x, self.inner_width)
         inner *= 0.5 + 0.5 * jax.lax.erf(
@@ -62,13 +64,3 @@ class _Layer(nn.Module):
         bias = self.param(f"{name}_bias", nn.initializers.zeros, (outputs,))
         operands = x.astype(self.dtype), kernel.astype(self.dtype)
         return jnp.einsum("ti,oi->to", *operands, preferred_element_type=jnp.float32) + bias[None]
-
-
-def _attend(qkv: jax.Array, barrier: jax.Array, heads: int) -> jax.Array:
-    """With heads first and the division last, XLA fuses this on a CPU; `softmax` is 3x slower."""
-    lanes, _, length, _ = barrier.shape
-    query, key, value = qkv.reshape(lanes, length, 3, heads, -1).transpose(2, 0, 3, 1, 4)
-    scores = (query * query.shape[-1] ** -0.5) @ key.swapaxes(2, 3) + barrier
-    weights = jnp.exp(scores - scores.max(axis=-1, keepdims=True))
-    attended = weights @ value / weights.sum(axis=-1, keepdims=True)
-    return attended.transpose(0, 2, 1, 3).reshape(lanes * length, -1)
