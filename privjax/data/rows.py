@@ -4,12 +4,15 @@ import dataclasses
 import math
 import tempfile
 from collections.abc import Callable, Iterator
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
+import joblib
 import numpy as np
 
 MEMORY_BYTES = 2**28  # Larger arrays are streamed, or written to a temporary file.
 _VALUES_PER_BLOCK = 2**22
+_T = TypeVar("_T")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,18 +41,25 @@ def take(x: Any, rows: np.ndarray) -> Any:
     """`x[rows]`, which stays lazy if `x` is."""
     if isinstance(x, Lazy):
         return Lazy(lambda some: x[rows[some]], (len(rows), *x.shape[1:]))
-    return x[rows]
+    if not isinstance(x, np.ndarray):
+        return x[rows]
+    return _filled(lambda some: x[rows[some]], (len(rows), *x.shape[1:]))
 
 
 def mapped(function: Callable[[np.ndarray], Any], x: Matrix) -> Any:
-    """A row-wise `function` of `x`, which stays lazy if `x` is."""
-    return Lazy(lambda rows: function(x[rows]), x.shape) if isinstance(x, Lazy) else function(x)
+    """A row-wise `function` of `x` that keeps its shape, and stays lazy if `x` is."""
+    make = Lazy if isinstance(x, Lazy) else _filled
+    return make(lambda rows: function(x[rows]), x.shape)
 
 
 def blocks(x: Matrix) -> Iterator[np.ndarray]:
     """All rows of `x`, a few megabytes at a time."""
-    size = 1 + _VALUES_PER_BLOCK // (math.prod(x.shape[1:]) + 1)
-    return (x[start : start + size] for start in range(0, len(x), size))
+    return (x[part] for part in _slices(x.shape))
+
+
+def map_blocks(function: Callable[[np.ndarray], _T], x: Matrix) -> list[_T]:
+    """`function` of each of the `blocks`, on all cores."""
+    return _in_threads(lambda part: function(x[part]), x.shape)
 
 
 def sample(x: Matrix, seed: int) -> np.ndarray:
@@ -70,3 +80,21 @@ def on_disk(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """An array mapped onto a nameless temporary file, which goes when the array does."""
     with tempfile.TemporaryFile() as file:
         return np.memmap(file, dtype, "w+", shape=shape)
+
+
+def _slices(shape: tuple[int, ...]) -> list[slice]:
+    size = 1 + _VALUES_PER_BLOCK // (math.prod(shape[1:]) + 1)
+    return [slice(start, start + size) for start in range(0, shape[0], size)]
+
+
+def _in_threads(function: Callable[[slice], _T], shape: tuple[int, ...]) -> list[_T]:
+    if len(parts := _slices(shape)) < 2:
+        return list(map(function, parts))
+    with ThreadPoolExecutor(joblib.cpu_count()) as pool:
+        return list(pool.map(function, parts))
+
+
+def _filled(read: Callable[[Any], np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
+    result = np.empty(shape, read(slice(0)).dtype)
+    _in_threads(lambda part: np.copyto(result[part], read(part)), shape)
+    return result

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from privjax.data.rows import Matrix, blocks
+from privjax.data.rows import Matrix, map_blocks
 
 _SPREADS_PER_RANGE = 6
 
@@ -42,9 +42,8 @@ class Scaler(NamedTuple):
 
 def _moments(x: Matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each column's mean, standard deviation and range, in one pass over blocks of rows."""
-    parts = (
-        (len(b), b.mean(axis=0, dtype=float), b.var(axis=0, dtype=float), b.min(0), b.max(0))
-        for b in blocks(x)
+    parts = map_blocks(
+        lambda b: (len(b), b.mean(0, dtype=float), b.var(0, dtype=float), b.min(0), b.max(0)), x
     )
     sizes, means, variances, lows, highs = map(np.array, zip(*parts, strict=True))
     shares = sizes / sizes.sum()

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import joblib
 import numpy as np
 
 from privjax import devices
@@ -97,7 +98,8 @@ def in_chunks(
         return function(placed)[: len(marks)]
 
     # Programs that span devices must start in the same order on each, so they get one thread.
-    threads = 2 if mesh.size == 1 else 1
+    # An accelerator outruns the host, which needs all its cores to check and scale the rows.
+    threads = 1 if mesh.size > 1 else 2 if jax.default_backend() == "cpu" else joblib.cpu_count()
     for start, part in devices.ahead(run, range(0, max(len(x), 1), stride), threads):
         result = allocate((len(x), *part.shape[1:]), part.dtype) if result is None else result
         result[start : start + len(part)] = part
