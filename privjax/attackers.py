@@ -15,15 +15,18 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 from threadpoolctl import threadpool_limits
 
+from privjax.data.rows import mapped
 from privjax.data.splits import folds, split
 from privjax.data.targets import Target
 from privjax.features.scaling import Scaler
+from privjax.kernels.logistic import logistic_regression
 from privjax.probes import Probe
 
 _ENOUGH_TEST_ROWS = 6000
 _MAX_FOLD_ROWS = 20_000
 _MAX_TRAIN_ROWS = 100_000
 _MAX_QUADRATIC_WIDTH = 64
+_LINEAR_ITERATIONS = 200
 UNSEEN = " on unseen rows"
 
 
@@ -63,12 +66,8 @@ class Panel:
     """Trains attackers on one standardised encoding."""
 
     def __init__(self, z: np.ndarray, groups: np.ndarray, trials: list[Trial], seed: int) -> None:
-        self.z, self.groups, self.trials, self.seed = (
-            Scaler.standard(z).apply(z),
-            groups,
-            trials,
-            seed,
-        )
+        self.z = mapped(Scaler.standard(z).apply, z)
+        self.groups, self.trials, self.seed = groups, trials, seed
         self._on_device = jax.device_put(self.z)
 
     def attack(self, target: Target, attackers: Iterable[str]) -> dict[str, Guesses]:
@@ -99,15 +98,21 @@ class Panel:
             train_part, check = split(rng, train, self.groups, len(train) / 8)
             probe, key = Probe(), jax.random.key(np.uint32(self.seed))
             params = probe.fit(key, self._on_device, target, train_part, check)
-            return softmax(np.asarray(probe.logits(params, self._on_device))[test], axis=1)
-        model = _ESTIMATORS[name](len(train), self.seed)
+            return softmax(probe.predict(params, self._on_device, test), axis=1)
+        probability, codes = np.zeros((len(test), target.size)), target.codes
+        classes = np.unique(codes[train])
         # NumPy's and SciPy's thread pools take turns in L-BFGS, and spin against each other.
         with warnings.catch_warnings(), threadpool_limits(1, "blas"):
+            if name == "linear" and jax.default_backend() != "cpu":
+                probability[:, classes] = logistic_regression(
+                    self._on_device, codes, train, test, _LINEAR_ITERATIONS
+                )
+                return probability
             warnings.simplefilter("ignore", ConvergenceWarning)
             warnings.filterwarnings("ignore", "The number of unique classes")
-            model.fit(self.z[train], target.codes[train])
-        probability = np.zeros((len(test), target.size))
-        probability[:, model.classes_] = model.predict_proba(self.z[test])
+            model = _ESTIMATORS[name](len(train), self.seed)
+            model.fit(self.z[train], codes[train])
+        probability[:, classes] = model.predict_proba(self.z[test])
         return probability
 
 
@@ -149,7 +154,7 @@ def _scatter(rows: np.ndarray) -> np.ndarray:
 
 
 _ESTIMATORS: dict[str, Callable[[int, int], Any]] = {
-    "linear": lambda rows, seed: LogisticRegression(max_iter=200),
+    "linear": lambda rows, seed: LogisticRegression(max_iter=_LINEAR_ITERATIONS),
     "trees": lambda rows, seed: HistGradientBoostingClassifier(
         max_iter=50, max_bins=63, early_stopping=False, l2_regularization=10, random_state=seed
     ),

@@ -3,20 +3,23 @@
 import dataclasses
 import functools
 import math
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.special import log_softmax
 
+from privjax import devices
 from privjax.data.targets import Target
-from privjax.game import Batch, Game, Players, Weights, cross_entropy
+from privjax.game import Batch, Game, Players, Weights
 from privjax.layers.networks import Classifier, Mlp
 from privjax.optimizers import Adam, Params
 from privjax.training import STEPS_PER_CALL, Trainer
 
 _CLASS_PADDING = 16  # Targets with about as many classes share one compilation.
-_CHECK_ROWS = 2048
+_ROWS_AT_ONCE = 2048  # As many rows decide when to stop.
 _MAX_ROUNDS = 120
 _SETTLED_SHARE = 0.9  # Of a stack. One straggler does not keep all the others training.
 
@@ -52,13 +55,12 @@ class Probe:
         A stack of encodings of the same rows gives a stack of classifiers, trained at once.
         """
         train, check, classes = target.known(train), target.known(check), target.size
-        check = np.resize(check if len(check) else train, _CHECK_ROWS)
+        check = np.resize(check if len(check) else train, _ROWS_AT_ONCE)
         optimizer = Adam(weight_decay=self.weight_decay, window=STEPS_PER_CALL)
         players = Players(_Jitter(self.jitter), Mlp(self.hidden), optimizer=optimizer)
         game = Game(players, classes + -classes % _CLASS_PADDING)
-        *stack, rows, width = x.shape
-        first = rows * np.arange(math.prod(stack)).reshape(*stack, 1)
-        data = Batch(x.reshape(-1, width), np.tile(target.codes, first.size))
+        (flat, first), stack = _flattened(x), x.shape[:-2]
+        data = Batch(flat, np.tile(target.codes, first.size))
         trainer = Trainer(game, data, first + train, batch_size=256)
         weights = Weights(np.ones(stack, np.float32), np.zeros((*stack, 0), np.float32))  # type: ignore[arg-type]
 
@@ -66,8 +68,12 @@ class Probe:
         least, idle = np.full(stack, np.inf), np.zeros(stack, int)
         for rounds in range(1, _MAX_ROUNDS + 1):
             state = trainer.run(state, weights, rounds * STEPS_PER_CALL)
-            loss = np.asarray(_loss(game.head, state.head.average, trainer.data, first + check))
-            better, now = loss <= least, jax.tree.map(np.array, state.head.average)
+            logits = _logits(game.head, state.head.average, trainer.data.x, first + check)
+            logits, now = jax.device_get((logits, state.head.average))
+            loss = -log_softmax(logits, -1)[..., np.arange(len(check)), target.codes[check]].mean(
+                -1
+            )
+            better = loss <= least
             best = jax.tree.map(functools.partial(_where, better), now, best or now)
             least, idle = np.minimum(loss, least), np.where(loss < least, 0, idle + 1)
             if np.mean((idle >= self.patience) | (loss < 1e-3)) >= _SETTLED_SHARE:
@@ -77,9 +83,31 @@ class Probe:
         last |= {"rows": last["rows"][..., :classes, :], "bias": last["bias"][..., :classes]}
         return best
 
-    def logits(self, params: Params, x: jax.typing.ArrayLike) -> jax.Array:
-        classes = params["params"]["bias"].shape[-1]
-        return _apply(Classifier(Mlp(self.hidden), classes), params, x)
+    def logits(self, params: Params, x: jax.Array) -> jax.Array:
+        """As a pure function."""
+        network = Classifier(Mlp(self.hidden), len(params["params"]["bias"]))
+        return jnp.asarray(network.apply(params, x))
+
+    def predict(self, params: Params, x: jax.Array | np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """The logits of some `rows`, by the program that `fit` compiled for such an `x`."""
+        last = params["params"]
+        *stack, classes = last["bias"].shape
+        more = [(0, 0)] * len(stack) + [(0, -classes % _CLASS_PADDING)]
+        last = last | {
+            "rows": np.pad(last["rows"], [*more, (0, 0)]),
+            "bias": np.pad(last["bias"], more),
+        }
+        network, (flat, first) = Classifier(Mlp(self.hidden), last["bias"].shape[-1]), _flattened(x)
+        placed = devices.place(({"params": last}, flat), devices.alone())
+        parts = np.resize(rows, (1 + len(rows) // _ROWS_AT_ONCE, _ROWS_AT_ONCE))
+        logits = jax.device_get([_logits(network, *placed, first + part) for part in parts])
+        return np.concatenate(logits, axis=-2)[..., : len(rows), :classes]
+
+
+def _flattened(x: Any) -> tuple[Any, np.ndarray]:
+    """A stack of matrices as one, and the row at which each starts."""
+    *stack, rows, width = x.shape
+    return x.reshape(-1, width), rows * np.arange(math.prod(stack)).reshape(*stack, 1)
 
 
 def _where(chosen: np.ndarray, new: np.ndarray, old: np.ndarray) -> np.ndarray:
@@ -87,12 +115,6 @@ def _where(chosen: np.ndarray, new: np.ndarray, old: np.ndarray) -> np.ndarray:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _apply(network: Classifier, params: Params, x: jax.Array) -> jax.Array:
-    return jnp.asarray((jax.vmap(network.apply) if x.ndim > 2 else network.apply)(params, x))
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _loss(network: Classifier, params: Params, data: Batch, rows: jax.Array) -> jax.Array:
-    batch = jax.tree.map(lambda a: a[rows], data)
-    loss = jax.vmap(cross_entropy) if rows.ndim > 1 else cross_entropy
-    return loss(_apply(network, params, batch.x), batch.label)
+def _logits(network: Classifier, params: Params, x: jax.Array, rows: jax.Array) -> jax.Array:
+    apply = jax.vmap(network.apply) if rows.ndim > 1 else network.apply
+    return jnp.asarray(apply(params, x[rows]))

@@ -56,9 +56,7 @@ class Trainer:
 
     def init(self, key: jax.Array) -> State:
         """A fresh state, or a stack of them for a stack of keys."""
-        states = jax.device_get([_init(self.game, each, self._example) for each in key.ravel()])
-        state = jax.tree.map(lambda *a: np.stack(a), *states) if key.ndim else states[0]
-        return devices.place(state, self.mesh)
+        return devices.place(_init(self.game, key, self._example), self.mesh)
 
     def width(self, state: State) -> int:
         """How many values the encoder releases for a row."""
@@ -189,7 +187,7 @@ _Feed = _Drawn | _Read
     jax.jit, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0}
 )
 def _init(game: Game, key: jax.Array, batch: Batch) -> State:
-    state = game.init(key, batch)
+    state = (jax.vmap(game.init, (0, None)) if key.ndim else game.init)(key, batch)
     return state._replace(key=jax.random.key_data(state.key))  # Plain arrays can be saved.
 
 

@@ -47,7 +47,7 @@ def _screen(
 
     def logits(target: Target) -> np.ndarray:
         params = _PROBE.fit(key, stack, target, train, check)
-        return np.asarray(_PROBE.logits(params, stack[:, target.known(test)]))
+        return _PROBE.predict(params, stack, target.known(test))
 
     def excess(target: Target, label: Target) -> np.ndarray:
         rows = target.known(test)

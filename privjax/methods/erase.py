@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from privjax import devices
-from privjax.data.rows import blocks, sample
+from privjax.data.rows import Lazy, blocks, sample
 from privjax.game import Players, State, Weights
+from privjax.kernels.gram import gram
 from privjax.layers.encoders import Summary, Transport
 from privjax.layers.networks import QuadraticMlp
 from privjax.methods.job import Constants, Fitted, Job
@@ -33,6 +34,7 @@ _ROWS_WANTED = (4000, 20_000)  # As many labelled rows as there are rows, within
 _WHITENING = 0.7  # 0 leaves the components' variances as they are, and 1 makes them equal.
 _WHITENING_WITHOUT_LABEL = 0.2  # The strong components then carry what a label would.
 _MARGIN_WEIGHT = 0.3
+_ROWS_PER_PRODUCT = 2**16
 
 
 @recipe
@@ -87,7 +89,6 @@ def _front(constants: Constants, x: jax.Array, key: jax.Array) -> Summary:
     return Summary(label, suspicion, rest, noise, mixing)
 
 
-@jax.jit
 def _scout(constants: Constants, x: jax.Array, key: jax.Array) -> tuple[jax.Array, ...]:
     """The predicted label, the attributes' probabilities, and x beside the label's log odds."""
     scouts = constants["private"].values()
@@ -140,7 +141,7 @@ def _plan(job: Job, allowance: float, width: int) -> Fitted:
 
     # Only the game streams. The scouts and the checks use as many rows as fit in memory.
     rows, stage, groups = sample(job.x, job.seed), job.stage, job.targets.groups
-    known = job.in_memory(rows)
+    known = job.on_device(rows)
     held = Validation.of(known.x, known.targets, allowance, job.seed)
     front = stage.checkpoints.recall("front", lambda: _fit_front(known, held, width))
     others = np.setdiff1d(np.flatnonzero(~np.isin(groups, groups[rows[held.test]])), rows)
@@ -149,6 +150,7 @@ def _plan(job: Job, allowance: float, width: int) -> Fitted:
     ease = _ALLOWANCE / max(allowance, _ALLOWANCE)
     pressure = _Pressure(job, ease, _NOISE * _caution(job) * ease**0.5)
     job, state = _fill_gaps(job, front, train), None
+    job = job if isinstance(job.x, Lazy) else dataclasses.replace(job, x=known.x)
     extra = 0 if job.exact else _STEPS_PER_ROUND
     for until in itertools.count(job.steps, extra):
         constants, failures = front | pressure.constants(), len(pressure.leaks)
@@ -191,7 +193,7 @@ def _fit_front(job: Job, held: "Validation", width: int) -> Constants:
 
 
 def _fit_scouts(job: Job, held: "Validation") -> Constants:
-    x, label = jax.device_put(job.x), job.targets.label
+    x, label = job.x, job.targets.label
     scouts = {
         f"{index:04}": _SCOUT.fit(job.key, x, target, held.train, held.test)
         for index, target in enumerate(job.targets.private.values())
@@ -199,7 +201,7 @@ def _fit_scouts(job: Job, held: "Validation") -> Constants:
     if label is None:
         return {"private": scouts}
     scout = _SCOUT.fit(job.key, x, label, held.train, held.test)
-    temperature = held.temperature(np.asarray(_SCOUT.logits(scout, x)))
+    temperature = held.temperature(_SCOUT.predict(scout, x, np.arange(len(x))))
     return {"private": scouts, "label": scout, "temperature": np.float32(temperature)}
 
 
@@ -208,16 +210,24 @@ def _fit_basis(job: Job, constants: Constants, rows: np.ndarray, width: int) -> 
 
     They are partly whitened: the noise then spares the strong ones without drowning the weak.
     """
-    label, suspicion, values = (np.asarray(a)[rows] for a in _scout(constants, job.x, job.key))
-    known = np.hstack([label, suspicion]).astype(float)
-    slopes = np.linalg.lstsq(known, values, rcond=1e-3)[0]
-    residual = values - known @ slopes
-    variance, axes = np.linalg.eigh(residual.T @ residual / len(rows))
+    parts = -(-len(rows) // _ROWS_PER_PRODUCT)
+    rows = rows[: len(rows) - len(rows) % parts]  # Parts of one size share a compilation.
+    designs = (_design(constants, job.x, job.key, part) for part in np.split(rows, parts))
+    moments, classes = functools.reduce(np.add, map(gram, designs)) / len(rows), job.game.classes
+    known = classes + sum(job.game.attributes)
+    cross = moments[:known, known:]
+    slopes = np.linalg.pinv(moments[:known, :known], rcond=1e-6, hermitian=True) @ cross
+    variance, axes = np.linalg.eigh(moments[known:, known:] - cross.T @ slopes)
     width = int(np.clip((variance > 1e-6 * variance[-1]).sum(), 1, width))
     variance, axes = np.maximum(variance[::-1][:width], 1e-6), axes[:, ::-1][:, :width]
-    gain = variance ** (-(_WHITENING if label.shape[1] else _WHITENING_WITHOUT_LABEL) / 2)
+    gain = variance ** (-(_WHITENING if classes else _WHITENING_WITHOUT_LABEL) / 2)
     basis = axes * gain / np.sqrt(np.mean(variance * gain**2))
     return {"basis": basis.astype(np.float32), "explained": (slopes @ basis).astype(np.float32)}
+
+
+@jax.jit
+def _design(constants: Constants, x: jax.Array, key: jax.Array, rows: jax.Array) -> jax.Array:
+    return jnp.hstack(_scout(constants, x[rows], key))
 
 
 def _caution(job: Job) -> float:
@@ -238,9 +248,8 @@ def _fill_gaps(job: Job, constants: Constants, rows: np.ndarray) -> Job:
     for (name, target), scout in zip(private.items(), constants["private"].values(), strict=True):
         if (missing := target.codes < 0).any():
             prior = np.log(target.prior(rows))
-            guesses = [
-                (np.asarray(_SCOUT.logits(scout, x)) - prior).argmax(1) for x in blocks(job.x)
-            ]
+            logits = (_SCOUT.predict(scout, x, np.arange(len(x))) for x in blocks(job.x))
+            guesses = [(part - prior).argmax(1) for part in logits]
             codes = np.where(missing, np.concatenate(guesses), target.codes).astype(np.int32)
             private[name] = dataclasses.replace(target, codes=codes)
     return dataclasses.replace(job, targets=dataclasses.replace(job.targets, private=private))

@@ -69,9 +69,10 @@ class Job:
     def key(self) -> jax.Array:
         return jax.random.key(np.uint32(self.seed))
 
-    def in_memory(self, rows: np.ndarray) -> "Job":
+    def on_device(self, rows: np.ndarray) -> "Job":
+        """This job for some of its `rows`, in order, which are copied to one device."""
         x = self.x if isinstance(self.x, np.ndarray) and len(rows) == len(self.x) else self.x[rows]
-        return dataclasses.replace(self, x=x, targets=self.targets.take(rows))
+        return dataclasses.replace(self, x=jax.device_put(x), targets=self.targets.take(rows))
 
     def inputs(self, constants: Constants) -> Any:
         """What the encoder takes. The front runs here, once, unless the rows are lazy."""

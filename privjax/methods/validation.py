@@ -4,13 +4,14 @@ import dataclasses
 import functools
 import itertools
 
+import jax
 import numpy as np
-from sklearn.metrics import pairwise_distances_argmin
 
 from privjax import metrics
 from privjax.attackers import UNSEEN, Panel, Trial
 from privjax.data.splits import split
 from privjax.data.targets import Target, Targets
+from privjax.kernels.neighbours import nearest
 
 _SHARE = 0.15
 _MAX_ROWS = 8000
@@ -45,12 +46,12 @@ class Validation:
     seed: int
 
     @classmethod
-    def of(cls, x: np.ndarray, targets: Targets, allowance: float, seed: int) -> "Validation":
+    def of(cls, x: jax.Array, targets: Targets, allowance: float, seed: int) -> "Validation":
         rows, rng = np.arange(len(targets.groups)), np.random.default_rng(seed)
         train, test = split(rng, rows, targets.groups, min(_SHARE * len(rows), _MAX_ROWS))
         distant = train[:_MAX_KNOWN_ROWS]
         if len(test):
-            distant = np.delete(distant, pairwise_distances_argmin(x[test], x[distant]))
+            distant = np.delete(distant, nearest(x, test, distant))
         return cls(targets, train, test, distant, allowance, seed)
 
     @functools.cached_property
