@@ -13,8 +13,9 @@ import numpy as np
 from absl import app, flags
 
 import privjax
-from benchmarks.harness import example_texts, report
-from benchmarks.step import TEXTS, slopes
+from benchmarks.harness import example_texts, report, slopes
+
+TEXTS = 1024
 
 
 def measure(address: str, batch_size: int) -> dict[str, object]:

@@ -1,12 +1,16 @@
-"""Time each recipe's training step through `privjax.fit`, beside PyTorch, in one run.
+"""Time each recipe's step in the loop that `privjax.fit` runs, beside PyTorch, in one run.
 
     python -m benchmarks.step --out=step.json
 
 `lr_tfidf` has the step of `lr`, and `leace` and `original_bert` train only a linear head.
 """
 
-import statistics
+import dataclasses
+import functools
+import tempfile
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -15,91 +19,113 @@ from absl import app, flags
 
 import privjax
 from benchmarks import torch_peer
-from benchmarks.harness import ceilings, example_texts, report, seconds
+from benchmarks.harness import (
+    Run,
+    ceilings,
+    example_texts,
+    in_fresh_process,
+    report,
+    slopes,
+    turn,
+)
+from privjax import devices
+from privjax.settings import DEFAULT_TEXT_MODEL
 
-ROWS, TEXTS, TAU = 4096, 1024, 0.4
+ROWS, TEXTS, TAU, CLASSES = 4096, 1024, 0.4, (10, 3, 2)
 WIDTHS = {"bottleneck": 8, "erase": 32, "dp_bert": 5, "ppsl": 8}  # Their defaults; others get 300.
 SEQUENCES = {"ppsl": 2, "adv_all": 1}  # The tokens that each adds to a text.
 
-Run = Callable[[int], object]
+
+class Case(NamedTuple):
+    recipe: str
+    features: int
+    batch: int
+
+    @property
+    def width(self) -> int:
+        return WIDTHS.get(self.recipe, 300)
+
+    def data(self) -> tuple[Any, ...]:
+        """Rows, a label and two attributes. A large batch gets more rows than a cache holds."""
+        rng, shape = np.random.default_rng(0), (max(ROWS, 4 * self.batch), self.features)
+        x = example_texts(TEXTS) if self.recipe in SEQUENCES else rng.standard_normal(shape, "f4")
+        return x, *(rng.integers(classes, size=len(x)) for classes in CLASSES)
 
 
-def slopes(runs: dict[str, tuple[Run, int]], duration: float, repeats: int) -> dict[str, float]:
-    """Each variant's milliseconds per step, and under "NAME compile" its compilation's seconds.
-
-    A variant takes a number of steps, and comes with its smallest sensible number. A step's time is
-    the slope between a short run and a long one, so set-up is left out. Variants take turns.
-    """
-    extras, result = {}, {}
-    for name, (run, short) in runs.items():
-        cold, warm, extra = seconds(run, short), seconds(run, short), short
-        while (spent := seconds(run, short + extra) - warm) < duration / 2:
-            extra *= 2 if spent > duration / 8 else 4
-        extras[name], result[f"{name} compile"] = extra, cold - warm
-    taken = {name: [] for name in runs}
-    for _ in range(repeats):
-        for name, (run, short) in runs.items():
-            taken[name].append(
-                (seconds(run, short + extras[name]) - seconds(run, short)) / extras[name]
-            )
-    return result | {name: 1e3 * statistics.median(values) for name, values in taken.items()}
+def ours(case: Case, text_model: str) -> Run:
+    """Further steps of a fit's own trainer, so that the noise of its set-up is left out."""
+    (x, y, a, b), jobs = case.data(), []
+    settings = {"width": case.width} | ({"tau": TAU} if "l2x" in case.recipe else {})
+    method = getattr(privjax.methods, case.recipe)(**settings)
+    watched = dataclasses.replace(method, plan=lambda job: jobs.append(job) or method.plan(job))
+    options = {"steps": 50, "batch_size": case.batch, "audit": False, "text_model": text_model}
+    constants = privjax.fit(x, y, {"a": a, "b": b}, method=watched, **options).fitted.constants
+    trainer = jobs[0].trainer(constants, np.arange(len(x)))
+    start = jax.device_get(trainer.init(jobs[0].key))
+    place = functools.partial(devices.place, start, trainer.mesh)
+    return lambda steps: trainer.run(place(), jobs[0].weights, steps)
 
 
-def measure(recipe: str, features: int, batch_size: int) -> dict[str, object]:
-    jax.clear_caches()
-    rng, options, width = np.random.default_rng(0), flags.FLAGS, WIDTHS.get(recipe, 300)
-    if recipe in SEQUENCES:
-        x = example_texts(TEXTS)
-        theirs = np.array([len(text.split()) + SEQUENCES[recipe] for text in x])
-    else:
-        theirs = x = rng.normal(size=(ROWS, features)).astype(np.float32)
-    y, a, b = (rng.integers(classes, size=len(x)) for classes in (10, 3, 2))
-    method = getattr(privjax.methods, recipe)(
-        width=width, **{"tau": TAU} if "l2x" in recipe else {}
-    )
+def theirs(case: Case, form: torch_peer.Form) -> Callable[[], None]:
+    x, *targets = case.data()
+    if case.recipe in SEQUENCES:
+        x = np.array([len(text.split()) + SEQUENCES[case.recipe] for text in x])
+    return torch_peer.make_step(case.recipe, (x, *targets), case.width, TAU, case.batch, form)
 
-    def ours(steps: int) -> None:
-        privjax.fit(
-            x, y, {"a": a, "b": b}, method=method, steps=steps, batch_size=batch_size, audit=False
-        )
 
-    def repeated(step: Callable[[], None]) -> tuple[Run, int]:
-        return lambda steps: ([step() for _ in range(steps)], torch_peer.wait()), 1
+def forms(case: Case) -> list[str]:
+    """On a GPU, a step outside a graph has a chance only where it needs less padding."""
+    if not torch.cuda.is_available():
+        return ["eager", "compiled"]
+    return ["eager"] * (case.recipe in SEQUENCES) + ["graph", "compiled graph"]
 
-    modes = {"eager": None, "compiled": "default"}
-    modes |= {"graphs": "reduce-overhead"} if torch.cuda.is_available() else {}
-    peers = {
-        n: torch_peer.make_step(recipe, (theirs, y, a, b), width, TAU, batch_size, m)
-        for n, m in modes.items()
-    }
-    runs = {"privjax": (ours, 50)} | {name: repeated(step) for name, step in peers.items()}
-    ms = slopes(runs, options.seconds, options.repeats)
-    return {
-        "recipe": recipe,
-        "features": features,
-        "batch": batch_size,
-        **{f"{name}_ms": ms[name] for name in runs},
-        "speedup": min(ms[name] for name in peers) / ms["privjax"],
-        "rows_per_s": round(1e3 * batch_size / ms["privjax"]),
-        "compile_s": ms["privjax compile"],
-        "of_ceiling": 1e-6
-        * torch_peer.matrix_flops(peers["eager"])
-        / ms["privjax"]
-        / ceilings()["float32 GFLOP/s"],
-    }
+
+def repeated(name: str, step: Callable[[], None]) -> tuple[Run, int]:
+    graph = torch_peer.FORMS[name].graph
+    call, size = (torch_peer.recorded(step), torch_peer.STEPS_PER_GRAPH) if graph else (step, 1)
+    return lambda steps: ([call() for _ in range(steps // size)], torch_peer.wait()), size
+
+
+def measure(case: Case, lock: str, text_model: str, duration: float, repeats: int) -> dict:
+    torch.set_float32_matmul_precision(
+        "high" if torch.cuda.is_available() else "highest"
+    )  # As JAX.
+    torch.backends.cudnn.benchmark = True
+    with turn(lock, alone=False):
+        run, steps = ours(case, text_model), {}
+        for name in forms(case):
+            steps[name] = theirs(case, torch_peer.FORMS[name])
+            for _ in range(2 * torch_peer.FORMS[name].compiled):
+                steps[name]()
+        torch.cuda.empty_cache()
+    with turn(lock, alone=True):
+        flops = torch_peer.matrix_flops(theirs(case, torch_peer.FORMS["eager"]))
+        runs = {"privjax": (run, 50)} | {name: repeated(name, steps[name]) for name in steps}
+        ms = slopes(runs, duration, repeats)
+        del runs, steps
+        torch.cuda.empty_cache()
+    peer = min(time for name, time in ms.items() if name != "privjax")
+    times = {f"{name}_ms": time for name, time in ms.items()}
+    return case._asdict() | times | {"speedup": peer / ms["privjax"], "flops": flops}
 
 
 def main(argv: Sequence[str]) -> None:
     options = flags.FLAGS
-    torch.set_float32_matmul_precision(
-        "high" if torch.cuda.is_available() else "highest"
-    )  # As JAX.
-    results = [
-        measure(recipe, int(features), int(batch_size))
+    cases = [
+        Case(recipe, int(features), int(batch_size))
         for recipe in options.recipes
         for features in ([0] if recipe in SEQUENCES else options.features)
         for batch_size in options.batch_sizes
     ]
+    with tempfile.NamedTemporaryFile() as lock, ThreadPoolExecutor(options.jobs) as pool:
+        shared = lock.name, options.text_model, options.seconds, options.repeats
+        results = list(pool.map(lambda case: in_fresh_process(measure, case, *shared), cases))
+    for result in results:
+        floor = max(
+            result.pop("flops") / ceilings()["float32 GFLOP/s"],
+            4 * result["batch"] * result["features"] / ceilings()["GB/s"],
+        )
+        result["of_roofline"] = 1e-6 * floor / result["privjax_ms"]
     report(results, options.out)
 
 
@@ -107,7 +133,9 @@ if __name__ == "__main__":
     flags.DEFINE_list("recipes", list(torch_peer.ADVERSARY_STEPS), "which recipes")
     flags.DEFINE_list("features", ["128", "768"], "input widths")
     flags.DEFINE_list("batch_sizes", ["256"], "rows per step")
+    flags.DEFINE_string("text_model", DEFAULT_TEXT_MODEL, "MiniLM's name or folder")
     flags.DEFINE_float("seconds", 2.0, "about how long each timing lasts")
     flags.DEFINE_integer("repeats", 3, "timings per variant, taken in turn")
+    flags.DEFINE_integer("jobs", 1, "cases that compile side by side; each is still timed alone")
     flags.DEFINE_string("out", None, "a JSON file for the results")
     app.run(main)

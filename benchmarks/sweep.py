@@ -2,19 +2,18 @@
 
     python -m benchmarks.sweep
 
-Each variant has a process of its own, and its time includes compilation. The separate fits share
-their process, and so compile only once for each tau as well.
+Each variant has a process of its own. Its cold time includes compilation, and its warm time is that
+of a second call. The separate fits share their process, and so compile once for each tau as well.
 """
 
 import itertools
 import logging
-import time
 from collections.abc import Sequence
 
 import numpy as np
 from absl import app, flags
 
-from benchmarks.harness import in_fresh_process, report
+from benchmarks.harness import in_fresh_process, report, seconds
 
 TAUS = [0.2, 0.4, 0.6, 0.8]
 GAMMAS = [{"a": a, "b": b} for a, b in itertools.product([0.1, 0.2, 0.3, 0.4], repeat=2)]
@@ -40,16 +39,19 @@ def measure(variant: str, rows: int, steps: int) -> dict[str, object]:
     logger.addFilter(lambda record: compiled.append(record.getMessage()))
     logging.getLogger("jax._src.interpreters.pxla").disabled = True
     jax.config.update("jax_log_compiles", True)
-    start = time.perf_counter()
-    if variant == "sweep":
-        privjax.sweep(*data, method="l2x_mt", grid={"tau": TAUS, "gamma": GAMMAS}, steps=steps)
-    elif variant == "fit_many":
-        privjax.fit_many(*data, methods=methods, steps=steps)
-    else:
-        for method in methods:
-            privjax.fit(*data, method=method, steps=steps, audit=variant == "fit with audit")
+
+    def work() -> None:
+        if variant == "sweep":
+            privjax.sweep(*data, method="l2x_mt", grid={"tau": TAUS, "gamma": GAMMAS}, steps=steps)
+        elif variant == "fit_many":
+            privjax.fit_many(*data, methods=methods, steps=steps)
+        else:
+            for method in methods:
+                privjax.fit(*data, method=method, steps=steps, audit=variant == "fit with audit")
+
+    times = {"cold_s": seconds(work), "warm_s": seconds(work)}
     loops = sum("XLA compilation of jit(_scan)" in message for message in compiled)
-    return {"variant": variant, "seconds": time.perf_counter() - start, "loops_compiled": loops}
+    return {"variant": variant, **times, "loops_compiled": loops}
 
 
 def main(argv: Sequence[str]) -> None:

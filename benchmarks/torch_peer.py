@@ -3,15 +3,20 @@
 Data lives in tensors, the optimisers are fused, the encoder runs once per step, and frozen
 adversaries get no parameter gradients. It skips privjax's running average of the weights. The
 Gumbel mask is the direct form, as in the published implementations.
+
+On a GPU, whole steps are recorded in one CUDA graph, with their batches' draws and optimisers.
+A graph's shapes are fixed, so there texts are padded to the longest of the corpus.
 """
 
 import itertools
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.utils.rnn import pack_padded_sequence, pad_sequence
 from torch.utils.flop_counter import FlopCounterMode
 
 ADVERSARY_STEPS = {"lr": 0, "mt": 1, "l2x": 0, "l2x_mt": 3, "bottleneck": 1, "erase": 1}
@@ -19,6 +24,22 @@ ADVERSARY_STEPS |= {"dp_bert": 1, "ppsl": 1, "adv_all": 1}
 HEADS = {"ppsl": (64,), "adv_all": (300,)}
 ADVERSARIES = {"bottleneck": (64, 64), "ppsl": (64, 64), "dp_bert": (32,), "adv_all": (300,)}
 DRAWS = 4
+STEPS_PER_GRAPH = 5
+
+
+class Form(NamedTuple):
+    """A way to run the step."""
+
+    compiled: bool = False
+    graph: bool = False
+
+
+FORMS = {
+    "eager": Form(),
+    "compiled": Form(compiled=True),
+    "graph": Form(graph=True),
+    "compiled graph": Form(compiled=True, graph=True),
+}
 
 
 def mlp(*sizes: int) -> nn.Sequential:
@@ -42,8 +63,8 @@ class Selective(Plain):
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor | float]:
         uniform = torch.rand(len(x), self.k, x.shape[1], device=x.device).clamp_(min=1e-20)
-        scores = (self.selector(x)[:, None] - uniform.log_().neg_().log_()) / 0.1
-        relaxed = scores.softmax(dim=-1).max(dim=1).values
+        noise = uniform.log_().neg_().log_().mul_(-10)
+        relaxed = noise.add_(10 * self.selector(x)[:, None]).softmax(dim=-1).max(dim=1).values
         top = relaxed.topk(self.k, sorted=False)
         mask = torch.zeros_like(relaxed).scatter(1, top.indices, top.values)
         return self.code(x * mask).tanh(), 0.0
@@ -96,28 +117,58 @@ class Laplace(Plain):
 
 
 class Recurrent(nn.Module):
-    """PPSL's client, on packed sequences so that no padding is computed."""
+    """PPSL's client, on packed sequences so that no padding is computed. It takes row numbers."""
 
-    def __init__(self, features: int, width: int) -> None:
+    def __init__(self, lengths: Tensor, width: int) -> None:
         super().__init__()
-        self.gru, self.code = nn.GRU(features, 64, bidirectional=True), mlp(128, 128, width)
+        self.lengths, self.code = lengths.cpu(), mlp(128, 128, width)
+        first, place = (lengths.cumsum(0) - lengths)[:, None], torch.arange(int(lengths.max()))
+        last = first + lengths[:, None] - 1
+        self.forwards = (first + place.to(first.device)).minimum(last)
+        self.backwards, self.last = (last - place.to(first.device)).maximum(first), lengths - 1
+        self.tokens = torch.randn(int(lengths.sum()), 384, device=lengths.device)
+        self.gru = self.make_gru()
 
-    def forward(self, tokens: list[Tensor]) -> tuple[Tensor, Tensor | float]:
-        finals = self.gru(nn.utils.rnn.pack_sequence(tokens, enforce_sorted=False))[1]
-        z = self.code(F.dropout(torch.cat(list(finals), dim=1), 0.5)).tanh()
+    def make_gru(self) -> nn.Module:
+        return nn.GRU(384, 64, bidirectional=True)
+
+    def finals(self, rows: Tensor) -> Sequence[Tensor]:
+        order = pack_padded_sequence(self.forwards[rows], self.lengths[rows.cpu()], True, False)
+        return list(self.gru(order._replace(data=self.tokens[order.data]))[1])
+
+    def forward(self, rows: Tensor) -> tuple[Tensor, Tensor | float]:
+        z = self.code(F.dropout(torch.cat(self.finals(rows), dim=1), 0.5)).tanh()
         return z + 0.5 * torch.randn_like(z), 0.0
 
 
-class TextCnn(nn.Module):
-    """ADV-ALL's encoder, on batches that are padded to their longest text."""
+class PaddedRecurrent(Recurrent):
+    """Each direction reads a copy of its own, with the padding last."""
 
-    def __init__(self) -> None:
+    def make_gru(self) -> nn.Module:
+        return nn.ModuleList(nn.GRU(384, 64) for _ in range(2))
+
+    @torch.compiler.disable  # It does not trace `nn.GRU`.
+    def finals(self, rows: Tensor) -> Sequence[Tensor]:
+        last = self.last[rows][None, :, None].expand(1, -1, 64)
+        return [
+            gru(self.tokens[order[rows].T])[0].gather(0, last)[0]
+            for gru, order in zip(self.gru, (self.forwards, self.backwards), strict=True)
+        ]
+
+
+class TextCnn(nn.Module):
+    """ADV-ALL's encoder. It takes row numbers, and if `ragged` pads to the batch's longest text."""
+
+    def __init__(self, lengths: Tensor, ragged: bool) -> None:
         super().__init__()
-        self.words = nn.Embedding(10_000, 50, padding_idx=0)
+        texts = [torch.randint(1, 10_000, (n,), device=lengths.device) for n in lengths.tolist()]
+        self.texts, self.lengths = pad_sequence(texts, batch_first=True), lengths
+        self.words, self.ragged = nn.Embedding(10_000, 50, padding_idx=0), ragged
         self.filters = nn.ModuleList(nn.Conv1d(50, 128, n, padding="same") for n in (3, 4, 5))
 
-    def forward(self, words: list[Tensor]) -> tuple[Tensor, Tensor | float]:
-        x = self.words(nn.utils.rnn.pad_sequence(words, batch_first=True)).transpose(1, 2)
+    def forward(self, rows: Tensor) -> tuple[Tensor, Tensor | float]:
+        longest = int(self.lengths[rows].max()) if self.ragged else None
+        x = self.words(self.texts[rows, :longest]).transpose(1, 2)
         return torch.cat([f(x).max(dim=2).values for f in self.filters], dim=1).relu(), 0.0
 
 
@@ -132,8 +183,8 @@ class Quadratic(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         slot, values = x[:, : self.classes].argmax(dim=1), x[:, self.classes : self.classes + 32]
-        rows = torch.arange(len(x), device=x.device)
-        own = self.forms(values).view(len(x), self.classes, 2, 32)[rows, slot]
+        forms = self.forms(values).view(len(x), self.classes, 2, 32)
+        own = forms.gather(1, slot[:, None, None, None].expand(-1, 1, 2, 32))[:, 0]
         return self.logits(torch.cat([self.features(x), (own * values[:, None]).sum(dim=2)], dim=1))
 
 
@@ -143,9 +194,9 @@ def make_step(
     width: int,
     tau: float,
     batch_size: int,
-    mode: str | None,
+    form: Form,
 ) -> Callable[[], None]:
-    """One step of `recipe` on (x, label, *attributes), under that `mode` of `torch.compile`.
+    """One step of `recipe` on (x, label, *attributes), which can be `recorded` if `form` says so.
 
     For a recipe that reads sequences, x holds their lengths.
     """
@@ -158,10 +209,9 @@ def make_step(
     )
     rounds, draws = ADVERSARY_STEPS[recipe], DRAWS if recipe == "dp_bert" else 1
     if recipe == "ppsl":
-        encoder, x = Recurrent(384, width), [torch.randn(n, 384, device=device) for n in x.tolist()]
+        encoder = (PaddedRecurrent if form.graph else Recurrent)(x, width)
     elif recipe == "adv_all":
-        encoder, width = TextCnn(), 384
-        x = [torch.randint(1, 10_000, (n,), device=device) for n in x.tolist()]
+        encoder, width = TextCnn(x, ragged=not form.graph), 384
     elif recipe == "dp_bert":
         encoder = Laplace(x.shape[1], width)
     elif recipe == "erase":
@@ -182,9 +232,16 @@ def make_step(
         for view, size in zip(views, sizes, strict=True)
     ).to(device)
     trained = [*encoder.to(device).parameters(), *head.parameters()]
-    optimizer = torch.optim.AdamW(trained, 2e-3, fused=True)
+    # On a GPU the compiler's own AdamW kernel beats the fused one, which it cannot trace.
+    generated = form.compiled and form.graph
+    options = {"foreach" if generated else "fused": True, "capturable": form.graph}
+    optimizer = torch.optim.AdamW(trained, 2e-3, **options)
     attacking = list(adversaries.parameters())
-    adversary_optimizer = torch.optim.AdamW(attacking, 2e-3, (0.5, 0.999), fused=True)
+    adversary_optimizer = torch.optim.AdamW(attacking, 2e-3, (0.5, 0.999), **options)
+    update, update_adversaries = (
+        torch.compile(each.step) if generated else each.step
+        for each in (optimizer, adversary_optimizer)
+    )
 
     def attack(z: Tensor, rows: Tensor) -> Tensor:
         if given_label:
@@ -200,22 +257,15 @@ def make_step(
         return total
 
     def forward(rows: Tensor) -> tuple[Tensor, Tensor]:
-        z, penalty = encoder(x[rows[:batch_size]])
+        z, penalty = encoder(rows if x.ndim == 1 else x[rows[:batch_size]])
         return z, F.cross_entropy(head(z), y[rows]) + penalty
 
-    def forward_ragged(rows: Tensor) -> tuple[Tensor, Tensor]:
-        z, _ = encoder([x[row] for row in rows.tolist()])
-        return z, F.cross_entropy(head(z), y[rows])
-
-    if mode:
-        torch.compiler.reset()
-        forward, attack = (torch.compile(f, dynamic=False, mode=mode) for f in (forward, attack))
-    # Batches of sequences differ in shape, and torch.compile does not trace `nn.GRU`.
-    forward = forward_ragged if isinstance(x, list) else forward
+    if form.compiled:
+        attack = torch.compile(attack, dynamic=False)
+        if form.graph or x.ndim > 1:  # Otherwise batches of sequences differ in shape.
+            forward = torch.compile(forward, dynamic=False)
 
     def step() -> None:
-        if mode == "reduce-overhead":
-            torch.compiler.cudagraph_mark_step_begin()
         rows = torch.randint(len(x), (batch_size,), device=device)
         rows = rows.repeat(draws) if draws > 1 else rows
         z, loss = forward(rows)
@@ -224,16 +274,28 @@ def make_step(
         for _ in range(rounds):
             adversary_optimizer.zero_grad()
             attack(z.detach(), rows).backward()
-            adversary_optimizer.step()
+            update_adversaries()
         for parameter in attacking:
             parameter.requires_grad_(False)
         if rounds:
             loss = loss - 0.1 * attack(z, rows)
         optimizer.zero_grad()
         loss.backward()
-        optimizer.step()
+        update()
 
     return step
+
+
+def recorded(step: Callable[[], None]) -> Callable[[], None]:
+    """`STEPS_PER_GRAPH` steps as one CUDA graph."""
+    wait()
+    with torch.cuda.stream(stream := torch.cuda.Stream()):
+        step()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=stream):
+        for _ in range(STEPS_PER_GRAPH):
+            step()
+    # The graph refers to tensors that only `step` keeps alive.
+    return lambda step=step: graph.replay()
 
 
 def matrix_flops(step: Callable[[], None]) -> float:
