@@ -19,11 +19,11 @@ from privjax.data.rows import mapped
 from privjax.data.splits import split
 from privjax.features.scaling import Scaler
 from privjax.features.sequences import Sequences
+from privjax.identity import identify, noise_key
 from privjax.methods import erase
 from privjax.methods.job import Fitted, Job
 from privjax.methods.method import Method
 from privjax.model.model import Model
-from privjax.model.noise_key import make_secret
 from privjax.preparing import Data, Inputs, Names
 from privjax.running import Runner, Stage
 from privjax.settings import COUNT, DEFAULT_TEXT_MODEL, SEED, checked, checked_dtype
@@ -91,6 +91,17 @@ def fit(
     if server and (inputs.targets.label is None or jax.process_count() > 1):
         raise ValueError("training with a server needs a task label, and a client of one process")
 
+    identity = identify(
+        inputs,
+        train,
+        method,
+        seed=seed,
+        cnn_seed=seed,
+        dtype=dtype,
+        text_model=str(text_model),
+        **vars(schedule),
+    )
+
     def run() -> dict[str, str]:
         share = server and server.local_share
         named = {"seed": seed, "dtype": dtype, "audit": audit, "server": share, **vars(schedule)}
@@ -105,7 +116,10 @@ def fit(
         data = inputs.read(method.reading, train, str(text_model), seed, runner)
         training = Training.of(data.take(train) if audit else data, schedule)
         with runner.stage("fit", training.data.targets, steps or method.steps) as stage:
-            model = training.model(method, seed, method.plan(training.job(method, seed, stage)))
+            fitted = method.plan(training.job(method, seed, stage))
+    if client and client.follows:  # The encoder then depends on what other clients have taught.
+        identity["turn"] = client.run
+    model = training.model(method, fitted, identity)
     if not audit:
         return model
     report = audit_model(model, data, train, held, seed, progress)
@@ -166,11 +180,11 @@ class Training:
             stage=stage,
         )
 
-    def model(self, method: Method, seed: int, fitted: Fitted) -> Model:
-        targets, secret = self.data.targets, make_secret(seed, self.data.features, self.x)
+    def model(self, method: Method, fitted: Fitted, identity: dict[str, str]) -> Model:
+        targets = self.data.targets
         classes = None if targets.label is None else targets.label.classes
         columns, private = self.data.columns, list(targets.private)
-        return Model(method, columns, classes, private, self.scaler, fitted, secret)
+        return Model(method, columns, classes, private, self.scaler, fitted, noise_key(identity))
 
 
 def audit_model(

@@ -1,6 +1,7 @@
 """From the user's arguments to checked targets and rows of features."""
 
 import dataclasses
+import functools
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
@@ -10,10 +11,13 @@ import pandas as pd
 
 from privjax.audits.audit import column_names
 from privjax.data.cells import identifies
+from privjax.data.digests import digest, digest_rows
+from privjax.data.rows import Lazy
 from privjax.data.splits import split
 from privjax.data.targets import Targets
 from privjax.features import images
 from privjax.features.columns import Column
+from privjax.features.embedding import as_texts
 from privjax.features.table import (
     AnyColumn,
     Features,
@@ -128,11 +132,35 @@ class Inputs:
                 return reading.column(name, rows_of(values, train), text_model)
             if name in self.image:
                 return self._train_cnn(f"cnn {index}", name, train, seed, runner)
-            return Column.of(name, values)
+            return self._plain[name]
 
         columns = [column(index, *item) for index, item in enumerate(self.table.items())]
         features = read(columns, self.table, runner.progress, runner.checkpoints.recall)
         return Data(columns, settle(features, self.table), self.targets)
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """A hash of every feature and target, whichever container or file they came in."""
+        parts: list[Any] = [list(self.targets.private)]
+        if plain := list(self._plain.values()):
+            rows = read(plain, self.table).x
+            assert isinstance(rows, Lazy)
+            parts.append(digest_rows(rows))
+        offset = 0
+        for index, (name, values) in enumerate(self.table.items()):
+            if name in self._plain:
+                offset += self._plain[name].width
+            else:
+                content = as_texts(values) if name in self.text else digest_rows(values)
+                parts.append((index, offset, content))
+        targets = self.targets.label, *self.targets.private.values()
+        parts += [target and digest_rows(target.codes) for target in targets]
+        return digest([parts, digest_rows(self.targets.groups.astype(np.int64))])
+
+    @functools.cached_property
+    def _plain(self) -> dict[str, Column]:
+        raw = {*self.text, *self.image}
+        return {n: Column.of(n, values) for n, values in self.table.items() if n not in raw}
 
     def arrays(self) -> dict[str, Any]:
         """Every input by name, to tell one run's data from another's."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from privjax.fitting import Schedule, Training
+from privjax.identity import identify
 from privjax.methods.job import Fitted, Job, play, play_together, unchanged
 from privjax.methods.method import Method
 from privjax.model.model import Model
@@ -58,6 +59,8 @@ def fit_all(
     runs = [(inputs.check(m), checked("seed", seed, SEED)) for m in methods for seed in seeds]
     if not runs:
         raise ValueError("at least one method and one seed are needed")
+    shared: dict[str, Any] = {"cnn_seed": cnn_seed, "dtype": runner.dtype, "text_model": text_model}
+    identities = [identify(inputs, train, m, seed=s, **shared, **vars(schedule)) for m, s in runs]
     readings = dict.fromkeys(method.reading for method in methods)
     data = {r: inputs.read(r, train, text_model, cnn_seed, runner) for r in readings}
     training = {r: Training.of(data[r].take(train), schedule) for r in readings}
@@ -74,8 +77,8 @@ def fit_all(
             fitted |= zip(stack, results, strict=True)
             bar.update(len(stack))
     return [
-        (training[method.reading].model(method, seed, fitted[index]), data[method.reading])
-        for index, (method, seed) in enumerate(runs)
+        (training[m.reading].model(m, fitted[index], identities[index]), data[m.reading])
+        for index, (m, _) in enumerate(runs)
     ]
 
 

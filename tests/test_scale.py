@@ -169,7 +169,6 @@ def test_rows_on_disk_stream_to_the_same_model(fit, toy, tmp_path, monkeypatch, 
     expected = fit(methods.leace(), steps=100)
     for module in ("features.table", "data.tables", "data.rows"):
         monkeypatch.setattr(f"privjax.{module}.MEMORY_BYTES", 1000)
-    monkeypatch.setattr("privjax.model.noise_key._SECRET_ROWS", 100)
     monkeypatch.setattr("privjax.data.rows._VALUES_PER_BLOCK", 1200)
     monkeypatch.setattr("privjax.model.release._VALUES_PER_CHUNK", {jax.default_backend(): 400})
     frame = pd.DataFrame({"x": list(toy.x)} if layout == "vectors" else toy.x)
