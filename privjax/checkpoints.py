@@ -1,7 +1,6 @@
 """What lets a killed fit go on: orbax checkpoints of the game, and results worth keeping."""
 
 import contextlib
-import hashlib
 import shutil
 import time
 from collections.abc import Callable, Mapping
@@ -9,18 +8,16 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
-import numpy as np
-import pandas as pd
 from flax import serialization
 from jax.experimental import multihost_utils
 
 from privjax import devices
 from privjax.data.output import staged
-from privjax.data.rows import blocks
 from privjax.game import State
 
 SECONDS_BETWEEN_SAVES = 2.0
-_RUN = "run.msgpack"
+RUN = "run.msgpack"
+_FORMAT = {"format": "2"}  # The first had no number.
 _T = TypeVar("_T")
 
 
@@ -32,19 +29,27 @@ class Checkpoints(contextlib.ExitStack):
     """
 
     def __init__(
-        self, folder: str | Path | None = None, run: Callable[[], Mapping[str, str]] = dict
+        self,
+        folder: str | Path | None = None,
+        run: Mapping[str, str] | None = None,
+        old_run: Callable[[Path], Mapping[str, str]] | None = None,
     ) -> None:
-        """`run` describes all that decides the result. Another run's folder is refused."""
+        """`run` identifies all that decides the result. Another run's folder is refused.
+
+        `old_run` does so for a folder in the first format, which is then brought up to date.
+        """
         super().__init__()
         self.folder = None if folder is None else Path(folder).absolute()
-        self._run, self._kept = dict(run()) if self.folder else {}, set()
+        self._run, self._kept = {**(run or {}), **_FORMAT}, set()
         self._managers: dict[str, Any] = {}
         self._saved_at = time.monotonic()
         if self.folder and self.folder.exists():
             self._kept = {path.name for path in self.folder.iterdir() if path.name[0] != "."}
-            self._check(self.folder)
+            self._check(self.folder, old_run)
         if self.folder and jax.process_count() > 1:
             multihost_utils.sync_global_devices("no process writes before all have looked")
+        if self.folder and self._kept:
+            self._write(self.folder / RUN, self._run)
 
     def recall(self, name: str, compute: Callable[[], _T]) -> _T:
         """The earlier result of `compute`, if any. It may nest arrays, strings and numbers."""
@@ -78,9 +83,9 @@ class Checkpoints(contextlib.ExitStack):
     def path(self, name: str) -> Path:
         """A place in the folder, which is made and marked as this run's."""
         assert self.folder
-        if not (self.folder / _RUN).exists():
+        if not (self.folder / RUN).exists():
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._write(self.folder / _RUN, self._run)
+            self._write(self.folder / RUN, self._run)
         return self.folder / name
 
     def _save(self, stage: str, step: int, state: State) -> Any:
@@ -103,11 +108,12 @@ class Checkpoints(contextlib.ExitStack):
             )
         return self._managers[stage]
 
-    def _check(self, folder: Path) -> None:
-        if self._kept and _RUN not in self._kept:
+    def _check(self, folder: Path, old_run: Callable[[Path], Mapping[str, str]] | None) -> None:
+        if self._kept and RUN not in self._kept:
             raise FileExistsError(f"{folder} holds other files, so checkpoints cannot go there")
-        saved = self.recall(Path(_RUN).stem, dict) if self._kept else self._run
-        if changed := [name for name in self._run if saved.get(name) != self._run[name]]:
+        saved = self.recall(Path(RUN).stem, dict) if self._kept else self._run
+        run = old_run(folder) if old_run and "format" not in saved else self._run
+        if changed := [name for name in run if saved.get(name) != run[name]]:
             raise ValueError(
                 f"{folder} holds an unfinished run, and these differ from it: "
                 f"{', '.join(changed)}. Restore them to go on, or delete that folder to start anew."
@@ -121,22 +127,10 @@ class Checkpoints(contextlib.ExitStack):
 
 def discard(folder: Path) -> None:
     """Delete `folder` if it holds checkpoints, and its parent if that is then empty."""
-    if jax.process_index() == 0 and (folder / _RUN).exists():
+    if jax.process_index() == 0 and (folder / RUN).exists():
         shutil.rmtree(folder)
         with contextlib.suppress(OSError):
             folder.parent.rmdir()
-
-
-def digest(columns: Mapping[str, Any]) -> str:
-    """A hash of named arrays and series."""
-    hashed = hashlib.sha256()
-    for name, values in columns.items():
-        hashed.update(repr((name, np.shape(values))).encode())
-        if isinstance(values, pd.Series) or values.dtype.kind in "OU":
-            values = pd.util.hash_array(np.asarray(values, object).ravel())
-        for block in blocks(values):
-            hashed.update(block.tobytes())
-    return hashed.hexdigest()
 
 
 def _arrays(state: State) -> dict[str, jax.Array]:

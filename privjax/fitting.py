@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import itertools
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,10 +10,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from privjax import old_checkpoints
 from privjax.audits.audit import audit_targets
 from privjax.audits.report import Report
 from privjax.audits.wire import audit_wire
-from privjax.checkpoints import Checkpoints, digest
+from privjax.checkpoints import Checkpoints
 from privjax.data.rows import mapped
 from privjax.data.splits import split
 from privjax.features.scaling import Scaler
@@ -91,29 +91,22 @@ def fit(
     if server and (inputs.targets.label is None or jax.process_count() > 1):
         raise ValueError("training with a server needs a task label, and a client of one process")
 
-    identity = identify(
-        inputs,
-        train,
-        method,
-        seed=seed,
-        cnn_seed=seed,
-        dtype=dtype,
-        text_model=str(text_model),
-        **vars(schedule),
-    )
+    text_model, share = str(text_model), server and server.local_share
+    options = {"seed": seed, "dtype": dtype, "text_model": text_model, **vars(schedule)}
+    identity = identify(inputs, train, method, cnn_seed=seed, **options)
 
-    def run() -> dict[str, str]:
-        share = server and server.local_share
-        named = {"seed": seed, "dtype": dtype, "audit": audit, "server": share, **vars(schedule)}
-        named |= {"text": (inputs.text, str(text_model)), "data": digest(inputs.arrays())}
-        named["method"] = (method.name, method.settings) if method.name else method
-        return {name: re.sub(r" at 0x\w+", "", repr(value)) for name, value in named.items()}
+    def old_run(folder: Path) -> dict[str, str]:
+        return old_checkpoints.describe(
+            folder, inputs, train, method, audit=audit, server=share, **options
+        )
 
     with contextlib.ExitStack() as stack:
-        kept = stack.enter_context(Checkpoints(checkpoints, run))
+        # A server does not change the model, but it holds a part of the progress.
+        run = identity | {"server": repr(share)}
+        kept = stack.enter_context(Checkpoints(checkpoints, run, old_run))
         client = stack.enter_context(Client(server, kept)) if server else None
         runner = Runner(kept, client, logdir, dtype, progress)
-        data = inputs.read(method.reading, train, str(text_model), seed, runner)
+        data = inputs.read(method.reading, train, text_model, seed, runner)
         training = Training.of(data.take(train) if audit else data, schedule)
         with runner.stage("fit", training.data.targets, steps or method.steps) as stage:
             fitted = method.plan(training.job(method, seed, stage))

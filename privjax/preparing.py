@@ -162,13 +162,6 @@ class Inputs:
         raw = {*self.text, *self.image}
         return {n: Column.of(n, values) for n, values in self.table.items() if n not in raw}
 
-    def arrays(self) -> dict[str, Any]:
-        """Every input by name, to tell one run's data from another's."""
-        targets = {"label": self.targets.label} | self.targets.private
-        named = {f"codes of {name}": target.codes for name, target in targets.items() if target}
-        named |= {f"classes of {n}": pd.Series(t.classes) for n, t in targets.items() if t}
-        return self.table | named | {"the groups": self.targets.groups}
-
     def _train_cnn(
         self, stage_name: str, name: str, train: np.ndarray, seed: int, runner: Runner
     ) -> images.Images:

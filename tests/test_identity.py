@@ -2,17 +2,24 @@
 
 import dataclasses
 import functools
+import os
+import shutil
+from pathlib import Path
 from unittest import mock
 
 import flax.linen as nn
 import numpy as np
 import pandas as pd
+import pytest
+import safetensors.numpy
 
 import privjax
-from privjax import methods
+from privjax import methods, old_checkpoints
+from privjax.checkpoints import RUN
 from privjax.data.digests import digest
 from privjax.game import Players
 from privjax.methods.job import Fitted
+from privjax.preparing import Inputs
 from tests.conftest import finish, write_bert
 
 X = np.random.default_rng(0).normal(size=(9000, 3)).astype(np.float32)
@@ -134,3 +141,49 @@ def test_a_method_built_by_hand_is_the_same_in_another_process_and_after_use(lau
     use = "method.players.encoder.layers[0].init(jax.random.key(0), np.ones((1, 2)))"
     processes = [launch("-c", f"{BY_HAND}{line}\nprint(digest(method))") for line in ("", use)]
     assert finish(processes[0]) == finish(processes[1])
+
+
+@pytest.fixture
+def resume(tmp_path, monkeypatch):
+    """The fit whose checkpoints version 0.1.0 wrote. Never regenerate them."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(Path(__file__).parent / "saved/format2/bert", "bert")
+    shutil.copytree(Path(__file__).parent / "saved/checkpoints1", "kept")
+    rows = np.arange(20)
+    table = pd.DataFrame({"review": TEXTS, "number": rows % 7 / 4, "kind": [*"abcd"] * 5})
+    options = {"method": methods.mt(width=2), "steps": 50, "batch_size": 8, "audit": False}
+    options |= {"text": "review", "text_model": "bert", "checkpoints": "kept"}
+    return functools.partial(privjax.fit, table, rows % 2, {"sex": rows // 10}, **options)
+
+
+def retrain(factor):
+    weights = safetensors.numpy.load_file("bert/model.safetensors")
+    weights["embeddings.word_embeddings.weight"] *= factor
+    safetensors.numpy.save_file(weights, "bert/model.safetensors")
+
+
+def test_old_checkpoints_resume_and_then_notice_any_change_of_the_text_model(resume, monkeypatch):
+    monkeypatch.setattr("privjax.running.Stage._observe", lambda *_: pytest.fail("it trained anew"))
+    with pytest.raises(ValueError, match=r"differ from it: seed\."):
+        resume(seed=1)
+    first = resume()
+    Path("bert").rename("moved")
+    np.testing.assert_array_equal(resume(text_model="moved").secret, first.secret)
+    Path("moved").rename("bert")
+    retrain(1.0001)
+    with pytest.raises(ValueError, match=r"differ from it: text model\."):
+        resume()
+
+
+def test_old_checkpoints_of_another_text_model_are_refused(resume):
+    retrain(-1)
+    with pytest.raises(ValueError, match=r"differ from it: text model\."):
+        resume()
+
+
+def test_old_checkpoints_of_token_features_go_by_the_date_of_the_weights(resume):
+    inputs, began = Inputs.of(TEXTS, Y[:20], None, None), Path("kept", RUN).stat().st_mtime
+    for seconds in (-10, 10):
+        os.utime("bert/model.safetensors", (began + seconds,) * 2)
+        run = old_checkpoints.describe(Path("kept"), inputs, np.arange(20), methods.ppsl(), "bert")
+        assert ("text model" in run) == (seconds > 0)

@@ -1,0 +1,64 @@
+"""How version 0.1.0 described a run, so that the checkpoints it wrote still resume."""
+
+import hashlib
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from flax import serialization
+
+from privjax.checkpoints import RUN
+from privjax.data.rows import blocks
+from privjax.features.table import rows_of
+from privjax.features.text import Sentences, Tokens
+from privjax.methods.method import Method
+from privjax.preparing import Inputs
+
+_TEXTS_COMPARED = 64
+_ROUNDING = 0.03  # Of a sentence vector's length. Its matrix products take bfloat16.
+
+
+def describe(
+    folder: Path, inputs: Inputs, train: np.ndarray, method: Method, text_model: str, **options: Any
+) -> dict[str, str]:
+    """This run in the old form, which has no fingerprint of the text model."""
+    named = options | {"text": (inputs.text, text_model), "data": _digest(inputs)}
+    named["method"] = (method.name, method.settings) if method.name else method
+    if any(_has_changed(folder, inputs, train, method, text_model, n) for n in inputs.text):
+        named["text model"] = "another"
+    return {name: re.sub(r" at 0x\w+", "", repr(value)) for name, value in named.items()}
+
+
+def _has_changed(
+    folder: Path, inputs: Inputs, train: np.ndarray, method: Method, text_model: str, name: str
+) -> bool:
+    """Sentence vectors were kept, and show it. For token features only the files' dates do."""
+    texts = inputs.table[name]
+    column = method.reading.column(name, rows_of(texts, train), text_model)
+    if isinstance(column, Tokens):
+        began = (folder / RUN).stat().st_mtime
+        return any(file.stat().st_mtime > began for file in Path(text_model).glob("*.safetensors"))
+    file = folder / f"column {list(inputs.table).index(name)} 0.msgpack"
+    if not (isinstance(column, Sentences) and file.exists()):
+        return False
+    then = serialization.msgpack_restore(file.read_bytes())[:_TEXTS_COMPARED]
+    now = column.matrix(rows_of(texts, slice(_TEXTS_COMPARED)))
+    return now.shape != then.shape or bool(
+        np.linalg.norm(now - then) > _ROUNDING * np.linalg.norm(then)
+    )
+
+
+def _digest(inputs: Inputs) -> str:
+    targets = {"label": inputs.targets.label} | inputs.targets.private
+    named = inputs.table | {f"codes of {name}": t.codes for name, t in targets.items() if t}
+    named |= {f"classes of {name}": pd.Series(t.classes) for name, t in targets.items() if t}
+    hashed = hashlib.sha256()
+    for name, values in (named | {"the groups": inputs.targets.groups}).items():
+        hashed.update(repr((name, np.shape(values))).encode())
+        if isinstance(values, pd.Series) or values.dtype.kind in "OU":
+            values = pd.util.hash_array(np.asarray(values, object).ravel())
+        for block in blocks(values):
+            hashed.update(block.tobytes())
+    return hashed.hexdigest()
