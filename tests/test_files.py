@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import privjax
+from privjax.data.cells import plain
 from privjax.data.output import to_csv
 
 CLEAN = pd.DataFrame(
@@ -27,6 +28,9 @@ FORMS = {
     "header.csv": CSV.replace("income,country,sex", "Income , COUNTRY,Sex"),
     "labels.csv": CSV.replace("SE,Male", "SE, male "),
     "accents.csv": CSV.replace("ö", "o\N{COMBINING DIAERESIS}"),
+    "endings.csv": CSV.replace("\n20.25", "\r\n  \n20.25"),
+    "joined.csv": "".join("\ufeff" + CLEAN[at : at + 2].to_csv(index=False) for at in (0, 2)),
+    "spark.csv": CSV.replace('""', '\\"'),
     "order.csv": CLEAN.iloc[:, ::-1].to_csv(index=False),
     "lines.jsonl": "\ufeff" + CLEAN.to_json(orient="records", lines=True) + "\n",
 }
@@ -79,8 +83,16 @@ def test_letters_that_differ_in_case_are_not_merged_unasked(tmp_path):
     "content,message",
     [
         (CSV.replace("4.0", "#DIV/0!"), "data row 4 has '#DIV/0!'"),
-        ("income,sex\n1,f\n  \n2,m\n", "number of fields"),
-        ("income,sex\n1,f\r\n2,m\n3,m\r\n", "line ending"),
+        ("income,sex\n1,f\n2\n3,m\n", "fields is 2 in the header, but 1 in line 3"),
+        ("income,sex\n1,f,\n2,m,\n3,m,\n", "fields is 2 in the header, but 3 in line 2"),
+        ("income,sex\n1,f\nincome,sex,age\n" + "2,m,40\n" * 9, "line 3 is a second header"),
+        ("income,sex\n1,f\nsex,income\nm,2\n", "line 3 is a second header"),
+        ("income,age\n1,30\nincome,age,sex\n2,40,m\n", "line 1 begins a table above"),
+        ("income;sex\n1;f\nincome,sex\n2,m\n3,f\n", "line 1 begins a table above"),
+        ("0,9,m\n1,30,f\nincome,age,sex\n2,40,m\n", "line 1 begins a table above"),
+        ('income,sex\n1,"f\n2,m\n3,f\n', 'line 2 begins with "'),
+        ('income,sex\n1,"f\n2,m\n3,f"\n4,m\n', 'line 2 begins with "'),
+        ('income\tsex\n1\t"f\n2\t5" m\n', 'line 2 begins with "'),
         ("", "is empty"),
     ],
 )
@@ -88,6 +100,35 @@ def test_what_cannot_be_read_gets_its_cause(tmp_path, content, message):
     (tmp_path / "a.csv").write_bytes(content.encode())
     with pytest.raises(ValueError, match=message):
         privjax.read_table(tmp_path / "a.csv", names=["income", "sex"])
+
+
+@pytest.mark.parametrize("names", [[], ["text"]])
+@pytest.mark.parametrize("delimiter", [",", ";", "\t", "|", None])
+def test_whatever_the_texts_hold_every_row_comes_back(tmp_path, delimiter, names):
+    rng, pieces = np.random.default_rng(0), ["a", "b c", *"''\",;|\t\n\\#", "''", "\r\n"]
+    for count in [3, 3, 3, 10, 10, 10, 300]:
+        texts = ["".join(rng.choice(pieces, rng.integers(4))) + "z" for _ in range(count)]
+        texts[0], texts[-1] = "'tis a fine coat", "it suits the kids'"
+        frame = pd.DataFrame({"text": texts} | ({"n": range(count)} if delimiter else {}))
+        frame.to_csv(tmp_path / "a.csv", index=False, sep=delimiter or ",", lineterminator="\r\n")
+        table = privjax.read_table(tmp_path / "a.csv", names=names)
+        assert list(map(plain, table["text"])) == list(map(plain, texts))
+
+
+@pytest.mark.parametrize(
+    "name,content,texts",
+    [
+        ("a.tsv", 'n\ttext\n1\t"Great" coat\n2\t5" heel\n', ['"Great" coat', '5" heel']),
+        ("a.csv", "text\nplain\nwarm, soft\ncold, hard\n", ["plain", "warm, soft", "cold, hard"]),
+        ("a.csv", "Survey\n\nn;text\n1;warm\n", ["warm"]),
+        ("a.csv", "sep=,\nn,text,m\n1,warm,1\n2,cold,2\n", ["warm", "cold"]),
+        ("a.csv", 'text\nwarm\n""\n', ["warm", ""]),
+        ("a.jsonl", '{"n": 1, "text": "warm"}\n{"text": null}\n{}\n', ["warm", "", ""]),
+    ],
+)
+def test_loosely_written_and_empty_rows_are_kept(tmp_path, name, content, texts):
+    (tmp_path / name).write_text(content)
+    assert privjax.read_table(tmp_path / name)["text"].fillna("").tolist() == texts
 
 
 def test_a_lone_column_keeps_its_blank_rows(tmp_path):

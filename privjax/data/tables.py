@@ -1,12 +1,13 @@
 """Reading tables from files, and writing encodings to them."""
 
-import glob
+import csv
+import gzip
 import zipfile
+import zlib
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
-import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -15,15 +16,24 @@ import pyarrow.parquet
 from python_calamine import CalamineError
 
 from privjax.data.cells import plain, respelled, typed
+from privjax.data.delimited import as_series, read_delimited
+from privjax.data.headers import find_header, split_header
 from privjax.data.output import staged
 from privjax.data.rows import MEMORY_BYTES, blocks, on_disk
 
 Table = dict[str, Any]
 """Columns by name: a `pandas.Series`, or an array with a number or a vector per row."""
 
-_MAX_TITLE_ROWS = 20
-_MAX_LINE_BYTES = 2**24
-_UNREADABLE = (duckdb.Error, zipfile.BadZipFile, EOFError, ValueError, CalamineError)
+_Columns = list[tuple[str, pd.Series]]
+_UNREADABLE = (
+    ValueError,
+    EOFError,
+    CalamineError,
+    csv.Error,
+    gzip.BadGzipFile,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 
 
 def read_table(
@@ -59,14 +69,19 @@ def read_table(
             case ".parquet":
                 return respelled(_read_parquet(path), names)
             case ".jsonl" | ".ndjson":
-                frame = _read_json_lines(path)
+                columns = _read_json_lines(path)
             case ".xlsx" | ".xls" | ".ods":
-                frame, decimal = _read_sheet(path), "."
+                columns, decimal = _read_sheet(path, names), "."
             case _:
-                frame = _read_csv(path, verbatim, decimal)
-        table = respelled(_below_header(frame, names), names)
+                columns = _read_csv(path, names, verbatim, decimal)
+        header = [name for name, _ in columns]
+        if len(set(header)) < len(header):
+            raise ValueError(f"two columns are called {max(header, key=header.count)!r}")
+        table = respelled(dict(columns), names)
+    except UnicodeDecodeError:
+        raise ValueError(f"cannot read {path}: it must be UTF-8") from None
     except _UNREADABLE as error:
-        raise ValueError(f"cannot read {path}: {_first_paragraph(error)}") from None
+        raise ValueError(f"cannot read {path}: {' '.join(str(error).split())}") from None
     table = {name: _column(name, column) for name, column in table.items()}
     return {
         name: typed(column, name in verbatim, decimal)
@@ -94,34 +109,24 @@ def array_writer(path: Path) -> Callable[[np.ndarray], None]:
     return write
 
 
-def _read_csv(path: Path, verbatim: Collection[str], decimal: str) -> pd.DataFrame:
-    def read(**options: Any) -> duckdb.DuckDBPyRelation:
-        return connection.read_csv(
-            glob.escape(str(path)),
-            header=True,
-            comment="",
-            decimal=decimal,
-            hive_partitioning=False,
-            auto_type_candidates=["BIGINT", "DOUBLE", "VARCHAR"],
-            sample_size=-1,
-            max_line_size=_MAX_LINE_BYTES,
-            **options,
-        )
-
-    with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
-        rows, kept = read(), set(map(plain, verbatim))
-        if as_text := {name: "VARCHAR" for name in rows.columns if plain(name) in kept}:
-            rows = read(dtype=as_text)
-        return rows.df()
+def _read_csv(
+    path: Path, names: Collection[str], verbatim: Collection[str], decimal: str
+) -> _Columns:
+    kept, columns = set(map(plain, verbatim)), read_delimited(path, names)
+    return [(name, as_series(text, plain(name) in kept, decimal)) for name, text in columns]
 
 
-def _read_json_lines(path: Path) -> pd.DataFrame:
+def _read_json_lines(path: Path) -> _Columns:
     exact = {"dtype": False, "convert_dates": False, "convert_axes": False, "precise_float": True}
-    return pd.read_json(path, lines=True, encoding="utf-8-sig", **exact)
+    frame = pd.read_json(path, lines=True, encoding="utf-8-sig", **exact)
+    return [(str(name).strip(), column) for name, column in frame.items()]
 
 
-def _read_sheet(path: Path) -> pd.DataFrame:
-    return pd.read_excel(path, engine="calamine", dtype=object, keep_default_na=False, na_values="")
+def _read_sheet(path: Path, names: Collection[str]) -> _Columns:
+    sheet = pd.read_excel(path, engine="calamine", header=None, dtype=object, keep_default_na=False)
+    rows = sheet.fillna("").to_numpy().tolist()
+    header, data = split_header(enumerate(rows, start=1), find_header(rows, names)[0])
+    return list(pd.DataFrame(list(data), columns=header, dtype=object).items())
 
 
 def _read_parquet(path: Path) -> Table:
@@ -157,25 +162,6 @@ def _spill(file: pyarrow.parquet.ParquetFile) -> Table:
     return table
 
 
-def _below_header(frame: pd.DataFrame, names: Collection[str]) -> dict[str, pd.Series]:
-    """The rows that are not blank, under the first row that holds the most of `names`."""
-    wanted = set(map(plain, names))
-    rows = [frame.columns, *frame.head(_MAX_TITLE_ROWS).itertuples(index=False)]
-    found = [len(wanted & {plain(str(cell)) for cell in row}) for row in rows]
-    top = int(np.argmax(found))
-    header = ["" if pd.isna(cell) else str(cell).strip() for cell in rows[top]]
-    header = [name or f"column{index}" for index, name in enumerate(header)]
-    if len(header) == 1 and len(wanted) > 1 and all(name in plain(header[0]) for name in wanted):
-        raise ValueError("its lines differ in their number of fields, so no delimiter was found")
-    if len(set(header)) < len(header):
-        raise ValueError(f"two columns are called {max(header, key=header.count)!r}")
-    frame = frame.iloc[top:].set_axis(header, axis="columns")
-    filled = frame.notna().any(axis="columns")
-    # In a lone column, a blank line before the last value is a row with a missing value.
-    kept = filled if len(header) > 1 else filled[::-1].cummax()[::-1]
-    return dict(frame[kept].reset_index(drop=True).items())
-
-
 def _column(name: str, values: Any) -> Any:
     if np.ndim(values) > 1:
         return values
@@ -188,9 +174,3 @@ def _column(name: str, values: Any) -> Any:
         except ValueError:
             return values  # Not vectors of one length, and an error only if the column is used.
     return values
-
-
-def _first_paragraph(error: Exception) -> str:
-    if "when sniffing" in str(error):
-        return "it must be UTF-8, and all lines must have the same fields and the same line ending"
-    return " ".join(str(error).split("\n\n")[0].split("Possible")[0].split())

@@ -1,0 +1,134 @@
+"""Reading CSV and TSV. The header decides the delimiter, and only `"` quotes (RFC 4180).
+
+Readers that detect the quoting or where the data begins lose rows when they guess wrong, and
+lenient ones when a quote is never closed.
+"""
+
+import contextlib
+import csv
+import gzip
+import itertools
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import TextIO
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from privjax.data.headers import MAX_TITLE_ROWS, Row, find_header, is_blank, split_header
+
+_DELIMITERS = ",;\t|"
+_NO_DELIMITER = "\N{INFORMATION SEPARATOR ONE}"  # For a file of one column.
+_MAX_CELL_LENGTH = 2**24
+_SAMPLED_ROWS = 100
+_CELLS_PER_BATCH = 2**20
+
+
+def read_delimited(path: Path, names: Collection[str]) -> list[tuple[str, pa.ChunkedArray]]:
+    """Each column's name and text, under the header that holds the most of `names`."""
+    csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL_LENGTH))
+    _, top, delimiter = max((_layout(path, d, names) for d in _DELIMITERS), key=lambda a: a[0])
+    with open_text(path) as file:
+        try:
+            return _columns(file, top, delimiter)
+        except csv.Error as error:
+            file.seek(0)
+            with contextlib.suppress(csv.Error, ValueError):  # Spark and MySQL write \" for "".
+                return _columns((line.replace('\\"', '""') for line in file), top, delimiter)
+            raise ValueError(str(error)) from None
+
+
+def as_series(text: pa.ChunkedArray, verbatim: bool, decimal: str) -> pd.Series:
+    """Numbers, if every cell holds one or nothing and the column is not `verbatim`."""
+    text = pc.utf8_trim_whitespace(text)
+    text = pc.if_else(pc.equal(text, ""), None, text)
+    if not (verbatim or (decimal != "." and pc.any(pc.match_substring(text, ".")).as_py())):
+        digits = text if decimal == "." else pc.replace_substring(text, decimal, ".")
+        whole = {pa.int64(): pd.Int64Dtype()} if text.null_count else {}
+        for kind in (pa.int64(), pa.float64()):
+            with contextlib.suppress(pa.ArrowInvalid):
+                return digits.cast(kind).to_pandas(types_mapper=whole.get)
+    return text.to_pandas().astype("string")
+
+
+def open_text(path: Path) -> TextIO:
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    return opener(path, "rt", encoding="utf-8-sig", newline="")
+
+
+def _layout(path: Path, delimiter: str, names: Collection[str]) -> tuple[tuple[int, ...], int, str]:
+    """How well `delimiter` fits the first rows, where it puts the header, and what to split at."""
+    with open_text(path) as file:
+        reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
+        rows = list(itertools.islice(reader, _SAMPLED_ROWS))
+    top, found = find_header(rows, names)
+    top = top if found else _below_title(rows, top)
+    if (width := len(rows[top])) == 1:
+        return (found, 0, width), top, _NO_DELIMITER
+    return (found, sum(len(row) == width for row in rows), width), top, delimiter
+
+
+def _below_title(rows: list[list[str]], first: int) -> int:
+    """With no name to go by, a title is a few lines of one cell above a wider, regular table.
+
+    One of them may hold the delimiter, if a blank line sets the title apart.
+    """
+    widths = {index: len(row) for index, row in enumerate(rows) if not is_blank(row)}
+    width = max(widths.values())
+    top = next(index for index in widths if widths[index] == width)
+    table = [widths[index] for index in widths if index >= top]
+    apart = top > 0 and is_blank(rows[top - 1])
+    regular = set(table) == {width} and len(table) > (1 if apart else top + 1)
+    split = sum(len(row) - row.count("") > 1 for row in rows[:top])
+    return top if regular and split <= apart and top <= MAX_TITLE_ROWS else first
+
+
+def _columns(lines: Iterable[str], top: int, delimiter: str) -> list[tuple[str, pa.ChunkedArray]]:
+    header, rows = split_header(_rows(lines, top, delimiter), top)
+    chunks: list[list[pa.Array]] = [[] for _ in header]
+    while batch := list(itertools.islice(rows, 1 + _CELLS_PER_BATCH // len(header))):
+        for column, cells in zip(chunks, zip(*batch, strict=True), strict=True):
+            column.append(pa.array(cells, pa.large_string()))
+    return [
+        (n, pa.chunked_array(c, pa.large_string())) for n, c in zip(header, chunks, strict=True)
+    ]
+
+
+def _rows(lines: Iterable[str], top: int, delimiter: str) -> Iterator[tuple[int, Row]]:
+    """Each row, with the number of its first line."""
+    taken: list[str] = []
+
+    def recorded() -> Iterator[str]:
+        for line in lines:
+            taken.append(line)
+            yield line
+
+    reader = csv.reader(recorded(), delimiter=delimiter, skipinitialspace=True, strict=True)
+    widths, joined = set[int](), []
+    for index in itertools.count():
+        taken.clear()
+        first = reader.line_num + 1
+        try:
+            row = next(reader)
+        except StopIteration:
+            break
+        except csv.Error:
+            # TSV and lists are often written without quoting, so "Great" coat stands as it is.
+            if len(taken) > 1 or (delimiter not in ("\t", _NO_DELIMITER) and index >= top):
+                raise _stray_quote(first) from None
+            row = taken[0].rstrip("\r\n").split(delimiter)
+        if index >= top and not is_blank(row):
+            widths.update(line.count(delimiter) for line in taken)
+            if len(taken) > (1 if delimiter == "\t" else 2):
+                joined.append(first)
+        yield first, row
+    if joined and len(widths) == 1 and delimiter != _NO_DELIMITER:
+        raise _stray_quote(joined[0])  # Every line is a whole row, so two stray quotes have met.
+
+
+def _stray_quote(line: int) -> csv.Error:
+    return csv.Error(
+        f'a cell in line {line} begins with " and does not end with it. Put the cell in double '
+        "quotes, and double those inside it."
+    )
