@@ -7,6 +7,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from privjax.data.containers import as_column, is_frame, is_table
 from privjax.fitting import fit
 from privjax.methods.method import from_recipe
 
@@ -41,8 +42,8 @@ class PrivacyEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         self.steps, self.batch_size, self.random_state = steps, batch_size, random_state
 
     def fit(self, X: Any, y: Any = None, private: Any = None, groups: Any = None) -> Self:
-        if not isinstance(private, dict | None):
-            private = pd.DataFrame(private).rename(columns=str)
+        if not (private is None or is_table(private)):
+            private = pd.DataFrame(as_column(private))
         x = self._checked(X, reset=True)
         self.model_ = fit(
             x,
@@ -64,7 +65,7 @@ class PrivacyEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
 
     def _checked(self, x: Any, reset: bool) -> Any:
         """Tables, texts and images go to privjax as they are, and matrices by sklearn's rules."""
-        if isinstance(x, pd.DataFrame):
+        if is_frame(x):
             return validate_data(self, x, reset=reset, skip_check_array=True)
         array = np.asarray(x, dtype=None if hasattr(x, "dtype") else object)
         if array.ndim > 2 or (array.ndim == 1 and pd.api.types.infer_dtype(array) == "string"):

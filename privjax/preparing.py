@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import pandas as pd
 
-from privjax.audits.audit import column_names
 from privjax.data.cells import identifies
+from privjax.data.containers import is_frame, is_table
 from privjax.data.digests import digest, digest_rows
+from privjax.data.roles import role_names
 from privjax.data.rows import Lazy
 from privjax.data.splits import split
 from privjax.data.targets import Targets
@@ -24,7 +24,6 @@ from privjax.features.table import (
     Table,
     as_table,
     count_rows,
-    is_table,
     read,
     rows_of,
     settle,
@@ -74,7 +73,7 @@ class Inputs:
         text: Names = (),
         image: Names = (),
     ) -> "Inputs":
-        table = as_table(x, column_names(y, private, groups))
+        table = as_table(x, role_names(y, private, groups))
         text, image = (
             [names] if isinstance(names, str) else list(names) for names in (text, image)
         )
@@ -84,10 +83,11 @@ class Inputs:
             text = [name] if values.ndim == 1 and not image else []
         if missing := [name for name in (*text, *image) if name not in table]:
             raise ValueError(f"x has no feature column {missing[0]!r}; it has {list(table)}")
-        for name, values in table.items() if isinstance(x, pd.DataFrame) else ():
+        for name, values in table.items() if is_frame(x) else ():
             if what := identifies(name, values):
                 raise ValueError(
-                    f"column {name!r} {what}. Drop it, or pass dict(x) if it really is a feature."
+                    f"column {name!r} {what}. Drop it, or pass x as a dictionary of columns "
+                    "if it really is a feature."
                 )
         targets = Targets.of(count_rows(table), y, private, groups)
         if image and targets.label is None:

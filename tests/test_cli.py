@@ -103,6 +103,8 @@ def test_sweep_writes_every_point_and_one_choice(tmp_path):
         ("--method=best", None, "there is no method 'best'"),
         ("--port=1", None, "Unknown command line flag 'port'"),
         ("--features=a,sex", None, "'sex' is given two roles"),
+        ("--features=a,Sex", lambda t: t.assign(Sex=t.sex), "'Sex' is given two roles"),
+        ("", lambda t: t.assign(Sex=t.y), "'sex' and 'Sex' differ"),
         ("--learning_rate=1e30", None, "diverged"),
         ("--out=table.csv", None, "table.csv is a file"),
         ("", lambda t: t.assign(sex="f"), "only the value 'f'"),

@@ -11,6 +11,7 @@ from sklearn.metrics import f1_score
 from privjax import metrics
 from privjax.attackers import UNSEEN, Panel, Trial, plan_trials
 from privjax.audits.report import Leak, Report, Task
+from privjax.data.roles import role_names
 from privjax.data.targets import Target, Targets
 from privjax.features.table import to_matrix
 from privjax.progress import progress_bar
@@ -56,7 +57,7 @@ def audit(
     if not targets.private:
         raise ValueError("private is empty; name at least one attribute to attack")
     if x is not None:
-        x = to_matrix(x, column_names(y, private, groups))
+        x = to_matrix(x, role_names(y, private, groups))
         if len(x) != len(z):
             raise ValueError(f"x has {len(x):,} rows, but the encoding has {len(z):,}")
     if seen is not None:
@@ -66,13 +67,6 @@ def audit(
         if np.isin(targets.groups, targets.groups[seen]).all():
             raise ValueError("the encoder has seen every row or group, so none can be scored")
     return audit_targets(z, targets, x, seen, checked("seed", seed, SEED), progress)
-
-
-def column_names(y: Any, private: Any, groups: Any) -> list[Any]:
-    """The names under which a label, attributes and groups may also stand in a table."""
-    private = dict(private.items()) if isinstance(private, Mapping | pd.DataFrame) else {}
-    named = [v.name for v in (y, groups, *private.values()) if isinstance(v, pd.Series)]
-    return [*private, *(name for name in named if name is not None)]
 
 
 def audit_targets(

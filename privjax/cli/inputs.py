@@ -11,6 +11,7 @@ from absl.flags import FlagValues
 
 import privjax
 from privjax.data.cells import identifies
+from privjax.data.roles import feature_columns
 from privjax.data.tables import Table, read_table
 from privjax.features.columns import Column
 from privjax.features.images import Images
@@ -36,20 +37,24 @@ def read_inputs(options: FlagValues) -> Inputs:
     if raw or options.vectors:  # Beside these, a column is a feature only if it is named.
         features = list(dict.fromkeys([*raw, *(features or ())]))
     roles = [name for name in (options.label, *private, options.group, seen) if name]
-    if twice := [name for name in roles if roles.count(name) > 1 or name in (features or ())]:
+    if twice := [name for name in roles if roles.count(name) > 1]:
         raise ValueError(f"column {twice[0]!r} is given two roles")
 
-    def is_feature(name: str) -> bool:
-        return (features is None or name in features) and name not in (*roles, *options.drop)
+    def wanted(name: str) -> bool:
+        return name in roles or (
+            (features is None or name in features) and name not in options.drop
+        )
 
     names = [*roles, *(features or ()), *options.drop, *options.categorical]
     verbatim = [*options.categorical, *raw, *filter(None, [options.group])]
-    table = _read(options, names, verbatim, image, lambda name: name in roles or is_feature(name))
+    table = _read(options, names, verbatim, image, wanted)
     for name in names:
         _check_present(name, table, options.data)
     table |= {name: pd.Series(table[name], dtype="category") for name in options.categorical}
 
-    x = {name: values for name, values in table.items() if is_feature(name)}
+    x = feature_columns({name: table[name] for name in table if wanted(name)}, roles)
+    if twice := [name for name in features or () if wanted(name) and name not in x]:
+        raise ValueError(f"column {twice[0]!r} is given two roles")
     x = _default_features(x, options.data) if features is None else _vectors(options) | x
     y, groups, seen = (name and table[name] for name in (options.label, options.group, seen))
     if seen is not None and not seen.isin([0, 1]).all():

@@ -16,6 +16,7 @@ import pyarrow.parquet
 from python_calamine import CalamineError
 
 from privjax.data.cells import plain, respelled, typed
+from privjax.data.containers import check_distinct
 from privjax.data.delimited import as_series, read_delimited
 from privjax.data.headers import find_header, split_header
 from privjax.data.output import staged
@@ -74,9 +75,7 @@ def read_table(
                 columns, decimal = _read_sheet(path, names), "."
             case _:
                 columns = _read_csv(path, names, verbatim, decimal)
-        header = [name for name, _ in columns]
-        if len(set(header)) < len(header):
-            raise ValueError(f"two columns are called {max(header, key=header.count)!r}")
+        check_distinct(name for name, _ in columns)
         table = respelled(dict(columns), names)
     except UnicodeDecodeError:
         raise ValueError(f"cannot read {path}: it must be UTF-8") from None
@@ -131,6 +130,7 @@ def _read_sheet(path: Path, names: Collection[str]) -> _Columns:
 
 def _read_parquet(path: Path) -> Table:
     file = pyarrow.parquet.ParquetFile(path)
+    check_distinct(file.schema_arrow.names)
     groups = map(file.metadata.row_group, range(file.num_row_groups))
     values = sum(group.column(i).num_values for group in groups for i in range(group.num_columns))
     spilled = _spill(file) if 4 * values > MEMORY_BYTES else {}

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from privjax.data.cells import check_no_stray_text
+from privjax.data.containers import as_column, columns_of, is_table
 
 MAX_CLASSES = 1000
 MAX_NUMERIC_CLASSES = 20
@@ -63,14 +64,14 @@ class Targets:
     @classmethod
     def of(cls, rows: int, y: Any, private: Mapping[str, Any] | None, groups: Any) -> "Targets":
         """Check and encode what the user passed. Everything is matched by position."""
-        if not isinstance(private, Mapping | pd.DataFrame | None):
+        if not (private is None or is_table(private)):
             raise ValueError(
                 f'private must map names to values, as in {{"sex": sex}}; got a '
                 f"{type(private).__name__}"
             )
         attributes = {
-            str(name): _attribute(_column(values, f"private attribute {name!r}", rows))
-            for name, values in ({} if private is None else private).items()
+            name: _attribute(_column(values, f"private attribute {name!r}", rows))
+            for name, values in columns_of({} if private is None else private).items()
         }
         label = None if y is None else _label(_column(y, "the label", rows))
         return cls(label, attributes, _groups(groups, rows))
@@ -93,7 +94,7 @@ class Targets:
 
 def _column(values: Any, name: str, rows: int) -> pd.Series:
     """`values` as a series called `name`. Lists go in as objects, so NaN stays NaN among text."""
-    if not isinstance(values, pd.Series | pd.Categorical):
+    if not isinstance(values := as_column(values), pd.Series | pd.Categorical):
         values = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
         if values.ndim == 0 or values.size != len(values):
             raise ValueError(f"{name} must have one value per row; got shape {values.shape}")

@@ -1,7 +1,7 @@
 """Whatever users pass as `x`: first as named columns, then as the rows that an encoder takes."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,8 @@ import pandas as pd
 
 from privjax.data import rows as lazy
 from privjax.data.cells import respelled
+from privjax.data.containers import as_column, columns_of, is_frame, is_table
+from privjax.data.roles import feature_columns
 from privjax.data.rows import MEMORY_BYTES, Lazy, Matrix, allocate, blocks
 from privjax.features.columns import Column
 from privjax.features.images import Images, looks_like_images
@@ -48,21 +50,14 @@ class Features:
         return self.x.pooled() if isinstance(self.x, Sequences) else self.x[:]
 
 
-def as_table(x: Any, exclude: Collection[Any] = (), name: str = "x") -> Table:
-    """A data frame or mapping without its `exclude` columns, or anything else as one column."""
+def as_table(x: Any, roles: Collection[str] = (), name: str = "x") -> Table:
+    """A table's features, given the names of other `roles`, or anything else as one column."""
     if not is_table(x):
         return {str(getattr(x, "name", None) or name): _lone_column(x, name)}
-    table = {str(key): _indexable(values) for key, values in x.items()}
-    if len(table) < len(x.keys()):
-        raise ValueError("the table has two columns of the same name")
-    table = {key: values for key, values in table.items() if key not in set(map(str, exclude))}
-    if not table:
+    table = {key: _indexable(values) for key, values in columns_of(x).items()}
+    if not (table := feature_columns(table, roles)):
         raise ValueError("no feature columns are left besides the label, attributes and groups")
     return table
-
-
-def is_table(x: Any) -> bool:
-    return isinstance(x, pd.DataFrame | Mapping)
 
 
 def count_rows(table: Table) -> int:
@@ -77,8 +72,9 @@ def select(columns: Sequence[AnyColumn], x: Any) -> tuple[Sequence[AnyColumn], T
         table = respelled(as_table(x), [column.name for column in columns])
         if not (missing := [column.name for column in columns if column.name not in table]):
             return columns, {column.name: table[column.name] for column in columns}
-        if missing != ["x"] or len(columns) > 1 or not isinstance(x, pd.DataFrame):
+        if missing != ["x"] or len(columns) > 1 or not is_frame(x):
             raise ValueError(f"the data lacks the feature columns {', '.join(map(repr, missing))}")
+        x = x if isinstance(x, pd.DataFrame) else pd.DataFrame(columns_of(x))
         x = x.to_numpy() if isinstance(columns[0], Column) else x.squeeze(axis="columns")
     if len(columns) == 1 and not isinstance(columns[0], Column):
         return columns, {columns[0].name: _indexable(x)}
@@ -137,9 +133,9 @@ def settle(features: Features, table: Table) -> Features:
     return features
 
 
-def to_matrix(x: Any, exclude: Collection[Any] = (), name: str = "x") -> np.ndarray:
+def to_matrix(x: Any, roles: Collection[str] = (), name: str = "x") -> np.ndarray:
     """An array, or a table of numbers and categories, as a checked matrix."""
-    table = as_table(x if is_table(x) else _matrix(x, name), exclude, name)
+    table = as_table(x if is_table(x) else _matrix(x, name), roles, name)
     return read([Column.of(*item) for item in table.items()], table).vectors()
 
 
@@ -176,7 +172,7 @@ def _indexable(values: Any) -> Any:
     """A series or an array. Texts and images of mixed sizes stay objects."""
     if isinstance(values, str | bytes) or np.isscalar(values) or values is None:
         raise ValueError(f"x must have one entry per row; got a single {type(values).__name__}")
-    if isinstance(values, pd.Series | np.ndarray):
+    if isinstance(values := as_column(values), pd.Series | np.ndarray):
         return values
     if isinstance(values, pd.Index | pd.api.extensions.ExtensionArray):
         return pd.Series(values)

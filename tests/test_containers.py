@@ -1,0 +1,84 @@
+"""Every container of a table gives the same features and targets."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import privjax
+from privjax.features.columns import Column
+from privjax.features.table import read, select
+from privjax.preparing import Inputs
+
+RNG = np.random.default_rng(0)
+A, (Y, SEX) = RNG.normal(size=30), RNG.integers(2, size=(2, 30))
+CONTAINERS = {
+    "dict": dict,
+    "pandas": pd.DataFrame,
+    "polars": pl.DataFrame,
+    "arrow": pa.table,
+    "batch": pa.record_batch,
+    "records": lambda columns: pd.DataFrame(columns).to_records(index=False),
+}
+
+
+@pytest.fixture(params=CONTAINERS)
+def container(request):
+    return CONTAINERS[request.param]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [["at birth"], ["At  Birth "], ["AtBirth"], ["\ufeffat_birth"], ["at birth", "at birth.1"]],
+)
+def test_a_private_column_is_no_feature_however_it_is_spelled(container, names):
+    table = container({"a": A} | dict.fromkeys(names, SEX))
+    assert list(Inputs.of(table, Y, {"at birth": SEX}, None).table) == ["a"]
+
+
+@pytest.mark.parametrize("kind", ["pandas", "polars", "arrow"])
+def test_columns_that_are_passed_in_another_role_are_no_features(kind):
+    make = CONTAINERS[kind]
+    table = make({"a": A, "y": Y, "gender": SEX, "person": np.arange(30) // 2})
+    for y, private in [
+        (table["y"], {"sex": table["gender"]}),
+        (make({"y": Y}), make({"gender": SEX})),
+    ]:
+        inputs = Inputs.of(table, y, private, table["person"])
+        assert list(inputs.table) == ["a"]
+        assert (
+            inputs.digest
+            == Inputs.of(
+                A[:, None], Y, dict.fromkeys(inputs.targets.private, SEX), np.arange(30) // 2
+            ).digest
+        )
+
+
+def test_two_different_columns_that_go_by_one_role_are_refused(container):
+    with pytest.raises(ValueError, match="'sex' and 'Sex' differ"):
+        Inputs.of(container({"a": A, "sex": SEX, "Sex": Y}), Y, {"sex": SEX}, None)
+
+
+def test_the_transformer_gives_no_private_column_to_the_encoder():
+    table = pl.DataFrame({"a": A, "sex": SEX})
+    encoder = privjax.PrivacyEncoder("original_bert", steps=1).fit(table, Y, private=table["sex"])
+    assert [column.name for column in encoder.model_.columns] == ["a"]
+
+
+@pytest.mark.parametrize("kind", ["pandas", "polars", "arrow"])
+def test_a_model_of_an_array_reads_a_frame_by_position(kind):
+    features = read(*select([Column("x", 2)], CONTAINERS[kind]({"b": A, "a": Y})))
+    np.testing.assert_array_equal(features.vectors(), np.c_[A, Y])
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.xlsx", "a.parquet"])
+def test_a_header_with_one_name_twice_is_refused(tmp_path, name):
+    frame, path = pd.DataFrame(np.c_[A, SEX, SEX], columns=["a", "sex", "sex"]), tmp_path / name
+    if name == "a.parquet":
+        pq.write_table(pa.table([A, SEX, SEX], names=list(frame)), path)
+    else:
+        (frame.to_csv if name == "a.csv" else frame.to_excel)(path, index=False)
+    with pytest.raises(ValueError, match="two columns are called 'sex'"):
+        privjax.read_table(path, names=["sex"])
