@@ -57,6 +57,8 @@ def _digest(inputs: Inputs) -> str:
     hashed = hashlib.sha256()
     for name, values in (named | {"the groups": inputs.targets.groups}).items():
         hashed.update(repr((name, np.shape(values))).encode())
+        if name in inputs.table and isinstance(values, pd.Series):
+            values = values.infer_objects()
         if isinstance(values, pd.Series) or values.dtype.kind in "OU":
             values = pd.util.hash_array(np.asarray(values, object).ravel())
         for block in blocks(values):

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Collection, Mapping
+from datetime import timedelta
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 _MISSING = ("", "?")
@@ -21,6 +23,33 @@ def plain(text: str) -> str:
     return " ".join(text.casefold().split())
 
 
+def loose(text: str) -> str:
+    """`plain`, and without the zeros that a number or a time gets from the rest of its column.
+
+    >>> loose("2.0"), loose("2024-05-01 00:00:00"), loose("12:30:01.500"), loose("1.10")
+    ('2', '2024-05-01', '12:30:01.5', '1.10')
+    """
+    text = re.sub(r"^(-?\d+)\.0$", r"\1", plain(text))
+    return re.sub(r"(:\d\d)(?:\.0+|(\.\d*[1-9])0*)$", r"\1\2", text).removesuffix(" 00:00:00")
+
+
+def as_text(values: Any) -> pd.Series:
+    """Each cell's text, which is the same whatever type the other cells have given the column.
+
+    >>> as_text(np.array([1, 2.5])).tolist()
+    ['1', '2.5']
+    """
+    series = pd.Series(values)
+    if pd.api.types.infer_dtype(series) == "string":
+        return series.astype("string")
+    if series.dtype == object:  # Its cells cannot be grouped, since True equals 1.
+        cells = np.fromiter(map(_cell, series), object, len(series))
+        return pd.Series(cells, series.index, "string", series.name)
+    codes, distinct = pd.factorize(series)
+    texts = pd.array([*(str(_cell(cell)) for cell in distinct), None], "string")
+    return pd.Series(texts[codes], series.index, name=series.name)
+
+
 def respelled(table: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
     """`table`, with a column that is one of `names` but for case and spacing under that name."""
     lacking = {plain(name): name for name in names if name not in table}
@@ -31,7 +60,7 @@ def typed(column: pd.Series, verbatim: bool, decimal: str) -> pd.Series:
     """Trim text and mark what is missing. Unless `verbatim`, find numbers and unify spellings."""
     if not (pd.api.types.is_string_dtype(column) or column.dtype == object):
         return column
-    column = column.astype("string").str.replace("\N{NO-BREAK SPACE}", " ").str.strip()
+    column = as_text(column).str.replace("\N{NO-BREAK SPACE}", " ").str.strip()
     column = column.mask(column.isin(_MISSING)).str.normalize("NFC")
     if verbatim:
         return column
@@ -74,6 +103,15 @@ def check_no_stray_text(what: str, values: pd.Series) -> None:
             f"{what} holds numbers, and also {counts[~numeric].index[0]!r}. Make it numeric, or a "
             "pandas.Categorical if the numbers are codes."
         )
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, float | np.floating):
+        value = float(value)
+        return int(value) if value.is_integer() and abs(value) < 2**63 else value
+    if isinstance(value, timedelta | np.timedelta64):
+        return pd.Timedelta(value)
+    return pd.Timestamp(value) if isinstance(value, np.datetime64) else value
 
 
 def _mostly(count: int, total: int) -> bool:

@@ -41,6 +41,8 @@ def as_column(values: Any) -> Any:
         return values
     array = values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.chunked_array(values)
     series = array.to_pandas()
+    if pa.types.is_integer(array.type) and series.abs().max() >= 2**53:
+        series = array.to_pandas(integer_object_nulls=True)  # A null would round them to floats.
     return series.rename(getattr(values, "name", None) or series.name)
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import json
 import zipfile
 import zlib
 from collections.abc import Callable, Collection
@@ -16,8 +17,8 @@ import pyarrow.parquet
 from python_calamine import CalamineError
 
 from privjax.data.cells import plain, respelled, typed
-from privjax.data.containers import check_distinct
-from privjax.data.delimited import as_series, read_delimited
+from privjax.data.containers import as_column, check_distinct
+from privjax.data.delimited import as_series, open_text, read_delimited
 from privjax.data.headers import find_header, split_header
 from privjax.data.output import staged
 from privjax.data.rows import MEMORY_BYTES, blocks, on_disk
@@ -70,7 +71,7 @@ def read_table(
             case ".parquet":
                 return respelled(_read_parquet(path), names)
             case ".jsonl" | ".ndjson":
-                columns = _read_json_lines(path)
+                columns = _read_json_lines(path, verbatim)
             case ".xlsx" | ".xls" | ".ods":
                 columns, decimal = _read_sheet(path, names), "."
             case _:
@@ -115,10 +116,18 @@ def _read_csv(
     return [(name, as_series(text, plain(name) in kept, decimal)) for name, text in columns]
 
 
-def _read_json_lines(path: Path) -> _Columns:
-    exact = {"dtype": False, "convert_dates": False, "convert_axes": False, "precise_float": True}
-    frame = pd.read_json(path, lines=True, encoding="utf-8-sig", **exact)
-    return [(str(name).strip(), column) for name, column in frame.items()]
+def _read_json_lines(path: Path, verbatim: Collection[str]) -> _Columns:
+    def record(number: int, line: str) -> Any:
+        try:
+            return json.loads(line.removeprefix("\ufeff"))
+        except json.JSONDecodeError as error:
+            raise ValueError(f"line {number} is not JSON: {error.msg}") from None
+
+    with open_text(path) as file:
+        records = [record(n, line) for n, line in enumerate(file, start=1) if line.strip()]
+    frame, kept = pd.DataFrame(records, dtype=object), set(map(plain, verbatim))
+    columns = [(str(name).strip(), column) for name, column in frame.items()]
+    return [(n, column if plain(n) in kept else column.infer_objects()) for n, column in columns]
 
 
 def _read_sheet(path: Path, names: Collection[str]) -> _Columns:
@@ -137,7 +146,7 @@ def _read_parquet(path: Path) -> Table:
     index = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
     names = [name for name in file.schema_arrow.names if name not in index]
     rest = file.read([name for name in names if name not in spilled])
-    return {n: spilled[n] if n in spilled else _column(n, rest[n].to_pandas()) for n in names}
+    return {n: spilled[n] if n in spilled else _column(n, as_column(rest[n])) for n in names}
 
 
 def _spill(file: pyarrow.parquet.ParquetFile) -> Table:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from privjax.data.cells import check_no_stray_text, plain
+from privjax.data.cells import as_text, check_no_stray_text, loose, plain
 
 MAX_CATEGORIES = 1000
 
@@ -25,7 +25,7 @@ class Column:
         if not _is_categorical(values):
             return cls(name, math.prod(np.shape(values)[1:]))
         check_no_stray_text(f"column {name!r}", pd.Series(values))
-        text = _text(values).dropna()
+        text = as_text(values).dropna()
         categories = sorted(text.unique())
         if len(categories) > min(MAX_CATEGORIES, max(len(text) // 2, 20)):
             raise ValueError(
@@ -39,10 +39,11 @@ class Column:
         """A missing or unseen category is a row of zeros. Another case or spacing still matches."""
         if self.categories is None:
             return _numbers(self.name, values, self.width, first_row)
-        index, found = pd.factorize(_text(values))
-        known = {plain(category): code for code, category in enumerate(self.categories)}
-        known |= {category: code for code, category in enumerate(self.categories)}
-        codes = np.array([*(known.get(v, known.get(plain(v), -1)) for v in found), -1])[index]
+        index, found = pd.factorize(as_text(values))
+        forms = loose, plain, str  # The closer a match, the later it is written.
+        known = {form(name): code for form in forms for code, name in enumerate(self.categories)}
+        matches = (known.get(v, known.get(plain(v), known.get(loose(v), -1))) for v in found)
+        codes = np.array([*matches, -1])[index]
         return (codes[:, None] == np.arange(self.width)).astype(np.float32)
 
 
@@ -51,16 +52,6 @@ def _is_categorical(values: Any) -> bool:
         return False
     kind = pd.api.types.infer_dtype(values)
     return kind not in ("integer", "floating", "mixed-integer-float", "decimal", "boolean")
-
-
-def _text(values: Any) -> pd.Series:
-    """Whole numbers read the same whether or not a missing value has made them floats."""
-    series = pd.Series(values)
-    return (
-        series.astype(object if series.dtype == "category" else series.dtype)
-        .convert_dtypes()
-        .astype("string")
-    )
 
 
 def _numbers(name: str, values: Any, width: int, first_row: int) -> np.ndarray:

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from privjax import devices
+from privjax.data.cells import as_text
 from privjax.data.rows import allocate
 from privjax.features.packing import Layout, Queue, power_of_two
 from privjax.features.pretrained import TextModel, load_text_model
@@ -73,7 +74,7 @@ def as_texts(values: Any) -> list[str]:
     values = values if isinstance(values, pd.Series | np.ndarray) else np.fromiter(values, object)
     if values.ndim != 1:
         raise ValueError(f"texts must have one string per row; got shape {values.shape}")
-    return pd.Series(values, dtype="string").fillna("").tolist()
+    return as_text(values).fillna("").tolist()
 
 
 class _Batch(NamedTuple):

@@ -169,7 +169,7 @@ def _lone_column(x: Any, name: str) -> Any:
 
 
 def _indexable(values: Any) -> Any:
-    """A series or an array. Texts and images of mixed sizes stay objects."""
+    """A series or an array. The cells of a flat list keep their own types."""
     if isinstance(values, str | bytes) or np.isscalar(values) or values is None:
         raise ValueError(f"x must have one entry per row; got a single {type(values).__name__}")
     if isinstance(values := as_column(values), pd.Series | np.ndarray):
@@ -179,7 +179,7 @@ def _indexable(values: Any) -> Any:
     if isinstance(values, list | tuple):
         nested = len(values) and isinstance(values[0], list | tuple | np.ndarray)
         if not nested or np.ndim(values[0]) > 1:
-            return pd.Series(np.fromiter(values, object, len(values))).infer_objects()
+            return pd.Series(np.fromiter(values, object, len(values)))
     return values.toarray() if hasattr(values, "toarray") else np.asarray(values)
 
 
