@@ -99,6 +99,8 @@ def test_sweep_writes_every_point_and_one_choice(tmp_path):
         ("--tau=0.4", None, "tau does not apply to the method mt"),
         ("--gamma=1", None, "the gammas sum to 1"),
         ("--gamma=a", None, "--gamma takes numbers"),
+        ("--gamma=sex=0.1,sex=0.2", None, "--gamma gives 'sex' two weights"),
+        ("--private=sex,sex", None, "'sex' is given two roles"),
         ("--gamma=0.1,0.2", None, "fit takes one value"),
         ("--method=best", None, "there is no method 'best'"),
         ("--port=1", None, "Unknown command line flag 'port'"),

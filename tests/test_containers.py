@@ -82,3 +82,22 @@ def test_a_header_with_one_name_twice_is_refused(tmp_path, name):
         (frame.to_csv if name == "a.csv" else frame.to_excel)(path, index=False)
     with pytest.raises(ValueError, match="two columns are called 'sex'"):
         privjax.read_table(path, names=["sex"])
+
+
+@pytest.mark.parametrize(
+    "private,name",
+    [
+        (pd.DataFrame(np.c_[SEX, Y], columns=["status", "status"]), "status"),
+        (pa.table([SEX, Y], names=["status", "status"]), "status"),
+        ({1: SEX, "1": Y}, "1"),
+    ],
+)
+def test_two_attributes_of_one_name_are_refused(private, name):
+    x = A[:, None]
+    for call in (
+        lambda: privjax.audit(x, private),
+        lambda: privjax.fit(x, Y, private),
+        lambda: privjax.PrivacyEncoder().fit(x, Y, private=private),
+    ):
+        with pytest.raises(ValueError, match=f"two columns are called '{name}'"):
+            call()

@@ -113,9 +113,12 @@ def setting_values(options: FlagValues) -> dict[str, list[Any]]:
 def _values(name: str, words: bool | list[str]) -> list[Any]:
     if isinstance(words, bool):
         return [words]
-    kind = SETTINGS[name].kind
+    kind, by_name = SETTINGS[name].kind, name == "gamma" and any("=" in word for word in words)
+    keys = [word.rpartition("=")[0] for word in words if "=" in word]
+    if by_name and (twice := [key for key in keys if keys.count(key) > 1]):
+        raise ValueError(f"--gamma gives {twice[0]!r} two weights")
     try:
-        if name == "gamma" and any("=" in word for word in words):
+        if by_name:
             return [{key: kind(value) for key, value in (word.rsplit("=", 1) for word in words)}]
         return [kind(word) for word in words or [""]]
     except ValueError:

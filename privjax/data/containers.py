@@ -46,10 +46,10 @@ def as_column(values: Any) -> Any:
     return series.rename(getattr(values, "name", None) or series.name)
 
 
-def check_distinct(names: Iterable[str], what: str = "columns") -> None:
+def check_distinct(names: Iterable[str]) -> None:
     index = pd.Index(list(names))
     if index.has_duplicates:
-        raise ValueError(f"two {what} are called {index[index.duplicated()][0]!r}; rename one")
+        raise ValueError(f"two columns are called {index[index.duplicated()][0]!r}; rename one")
 
 
 def _is_arrow(x: Any) -> bool:
