@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from privjax.data.cells import identifies
-from privjax.data.containers import is_frame, is_table
+from privjax.data.containers import check_row_order, is_frame, is_table
 from privjax.data.digests import digest, digest_rows
 from privjax.data.roles import role_names
 from privjax.data.rows import Lazy
@@ -73,6 +73,7 @@ class Inputs:
         text: Names = (),
         image: Names = (),
     ) -> "Inputs":
+        check_row_order(x=x, y=y, private=private, groups=groups)
         table = as_table(x, role_names(y, private, groups))
         text, image = (
             [names] if isinstance(names, str) else list(names) for names in (text, image)

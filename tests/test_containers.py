@@ -101,3 +101,36 @@ def test_two_attributes_of_one_name_are_refused(private, name):
     ):
         with pytest.raises(ValueError, match=f"two columns are called '{name}'"):
             call()
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.RangeIndex(30),
+        pd.Index([*"abcdefghij", *range(20)]),
+        pd.Index(np.arange(30) % 15),
+        pd.MultiIndex.from_product([range(10), range(3)]),
+    ],
+)
+def test_the_same_index_in_another_order_is_refused(index):
+    table = pd.DataFrame({"a": A, "y": Y, "sex": SEX}, index)
+    x, other = table[["a"]], table.sort_values("a")
+    for call in (
+        lambda: privjax.fit(x, other.y, {"sex": SEX}),
+        lambda: privjax.fit(A[:, None], table.y, other[["sex"]]),
+        lambda: privjax.fit({"a": table.a}, Y, {"sex": SEX}, groups=other.y),
+        lambda: privjax.PrivacyEncoder().fit(x, Y, private=other.sex),
+        lambda: privjax.audit(x, {"sex": other.sex}),
+        lambda: privjax.audit(x, {"sex": SEX}, x=other),
+        lambda: privjax.audit(x, {"sex": SEX}, seen=other.y > 0),
+        lambda: select([Column("a", 1), Column("y", 1)], {"a": table.a, "y": other.y}),
+    ):
+        with pytest.raises(ValueError, match=r"same index in different orders.*sort_index"):
+            call()
+
+
+def test_rows_go_by_position_if_the_indexes_agree_or_are_unrelated():
+    table = pd.DataFrame({"a": A, "y": Y, "sex": SEX}).sort_values("a")
+    for sex in (table.sex, table.sex.set_axis(range(100, 130)), pl.Series(table.sex.to_numpy())):
+        targets = Inputs.of(table, table.y, {"sex": sex}, None).targets
+        assert targets.private["sex"].codes.tolist() == table.sex.tolist()

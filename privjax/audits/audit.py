@@ -11,6 +11,7 @@ from sklearn.metrics import f1_score
 from privjax import metrics
 from privjax.attackers import UNSEEN, Panel, Trial, plan_trials
 from privjax.audits.report import Leak, Report, Task
+from privjax.data.containers import check_row_order
 from privjax.data.roles import role_names
 from privjax.data.targets import Target, Targets
 from privjax.features.table import to_matrix
@@ -52,6 +53,7 @@ def audit(
       seed: of the splits and the attackers.
       progress: show a progress bar.
     """
+    check_row_order(z=z, private=private, y=y, x=x, groups=groups, seen=seen)
     z = to_matrix(z, name="z")
     targets = Targets.of(len(z), y, private, groups)
     if not targets.private:

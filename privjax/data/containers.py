@@ -52,6 +52,33 @@ def check_distinct(names: Iterable[str]) -> None:
         raise ValueError(f"two columns are called {index[index.duplicated()][0]!r}; rename one")
 
 
+def check_row_order(**arguments: Any) -> None:
+    """Refuse pandas objects whose indexes show that they hold the same rows in different orders."""
+    indexes: dict[str, pd.Index] = {}
+    for argument, value in arguments.items():
+        named = value.items() if isinstance(value, Mapping) else [(None, value)]
+        for key, values in named:
+            if not isinstance(values, pd.Series | pd.DataFrame):
+                continue
+            name, index = argument if key is None else f"{argument}[{key!r}]", values.index
+            if any(index.equals(other) for other in indexes.values()):
+                continue
+            if clash := [n for n, other in indexes.items() if _is_reordered(index, other)]:
+                raise ValueError(
+                    f"{clash[0]} and {name} have the same index in different orders, and rows are "
+                    "matched by position. Call .sort_index() on both to match them by index, or "
+                    ".reset_index(drop=True) on both if their positions are right."
+                )
+            indexes[name] = index
+
+
+def _is_reordered(first: pd.Index, second: pd.Index) -> bool:
+    if len(first) != len(second):
+        return False
+    codes = pd.factorize(first.to_flat_index().append(second.to_flat_index()))[0].reshape(2, -1)
+    return not np.array_equal(*codes) and np.array_equal(*np.sort(codes))
+
+
 def _is_arrow(x: Any) -> bool:
     exports = isinstance(x, pa.Array) or hasattr(x, "__arrow_c_stream__")
     return exports and not isinstance(x, pd.DataFrame | pd.Series)

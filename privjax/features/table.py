@@ -9,7 +9,7 @@ import pandas as pd
 
 from privjax.data import rows as lazy
 from privjax.data.cells import respelled
-from privjax.data.containers import as_column, columns_of, is_frame, is_table
+from privjax.data.containers import as_column, check_row_order, columns_of, is_frame, is_table
 from privjax.data.roles import feature_columns
 from privjax.data.rows import MEMORY_BYTES, Lazy, Matrix, allocate, blocks
 from privjax.features.columns import Column
@@ -68,6 +68,7 @@ def count_rows(table: Table) -> int:
 
 def select(columns: Sequence[AnyColumn], x: Any) -> tuple[Sequence[AnyColumn], Table]:
     """The part of `x` that a model with `columns` reads, and the columns to read it by."""
+    check_row_order(x=x)
     if is_table(x):
         table = respelled(as_table(x), [column.name for column in columns])
         if not (missing := [column.name for column in columns if column.name not in table]):
