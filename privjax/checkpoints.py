@@ -13,6 +13,7 @@ from jax.experimental import multihost_utils
 
 from privjax import devices
 from privjax.data.output import staged
+from privjax.data.paths import local_path
 from privjax.game import State
 
 SECONDS_BETWEEN_SAVES = 2.0
@@ -39,7 +40,7 @@ class Checkpoints(contextlib.ExitStack):
         `old_run` does so for a folder in the first format, which is then brought up to date.
         """
         super().__init__()
-        self.folder = None if folder is None else Path(folder).absolute()
+        self.folder = None if folder is None else local_path(folder).absolute()
         self._run, self._kept = {**(run or {}), **_FORMAT}, set()
         self._managers: dict[str, Any] = {}
         self._saved_at = time.monotonic()

@@ -15,6 +15,7 @@ from privjax.audits.audit import audit_targets
 from privjax.audits.report import Report
 from privjax.audits.wire import audit_wire
 from privjax.checkpoints import Checkpoints
+from privjax.data.paths import local_path
 from privjax.data.rows import mapped
 from privjax.data.splits import split
 from privjax.features.scaling import Scaler
@@ -105,7 +106,7 @@ def fit(
         run = identity | {"server": repr(share)}
         kept = stack.enter_context(Checkpoints(checkpoints, run, old_run))
         client = stack.enter_context(Client(server, kept)) if server else None
-        runner = Runner(kept, client, logdir, dtype, progress)
+        runner = Runner(kept, client, logdir and local_path(logdir), dtype, progress)
         data = inputs.read(method.reading, train, text_model, seed, runner)
         training = Training.of(data.take(train) if audit else data, schedule)
         with runner.stage("fit", training.data.targets, steps or method.steps) as stage:

@@ -39,7 +39,9 @@ def _has_changed(
     column = method.reading.column(name, rows_of(texts, train), text_model)
     if isinstance(column, Tokens):
         began = (folder / RUN).stat().st_mtime
-        return any(file.stat().st_mtime > began for file in Path(text_model).glob("*.safetensors"))
+        return any(
+            file.stat().st_mtime > began for file in Path(column.model).glob("*.safetensors")
+        )
     file = folder / f"column {list(inputs.table).index(name)} 0.msgpack"
     if not (isinstance(column, Sentences) and file.exists()):
         return False

@@ -13,6 +13,7 @@ from privjax.audits import pages
 from privjax.audits.report import MARGIN, Report, table
 from privjax.audits.screen import screen
 from privjax.data.output import to_csv, write_folder
+from privjax.data.paths import local_path
 from privjax.fitting import Schedule, audit_model
 from privjax.methods.method import from_recipe
 from privjax.model.model import Model
@@ -78,7 +79,7 @@ class Sweep:
             "sweep.csv": to_csv(self.to_frame()),
             "report.html": self.to_html().encode(),
         }
-        write_folder(Path(path), files, overwrite)
+        write_folder(local_path(path), files, overwrite)
 
     def _repr_html_(self) -> str:
         return pages.framed(self.to_html())

@@ -2,6 +2,7 @@ import gzip
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -108,6 +109,9 @@ def test_sweep_writes_every_point_and_one_choice(tmp_path):
         ("--features=a,Sex", lambda t: t.assign(Sex=t.sex), "'Sex' is given two roles"),
         ("", lambda t: t.assign(Sex=t.y), "'sex' and 'Sex' differ"),
         ("--learning_rate=1e30", None, "diverged"),
+        ("--out=gs://bucket/model", None, "gs://bucket/model is an address"),
+        ("--profile=s3://bucket/trace", None, "is an address"),
+        ("--out=~no-such-user/model", None, "names no user's home folder"),
         ("--out=table.csv", None, "table.csv is a file"),
         ("", lambda t: t.assign(sex="f"), "only the value 'f'"),
         ("", lambda t: t.assign(a=["?", *t.a[1:]]), "'a' has missing"),
@@ -122,6 +126,36 @@ def test_bad_input_gets_one_line_and_writes_nothing(table, tmp_path, flags, edit
     with pytest.raises(SystemExit, match=message) as stop:
         run(f"{FIT} --data=table.csv --out=model {flags}")
     assert "\n" not in stop.value.code
+    assert [path.name for path in tmp_path.iterdir()] == ["table.csv"]
+
+
+def test_a_tilde_is_the_home_folder(table, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(home := tmp_path / "home"))
+    home.mkdir()
+    table.to_csv(home / "new.csv", index=False)
+    run(f"{FIT} --noaudit --data=~/new.csv --out=~/model --logdir=~/log")
+    run("transform --model=~/model --data=~/new.csv --out=~/z.npy")
+    privjax.load("~/model").save("~/copy")
+    assert {path.name for path in home.iterdir()} == {"new.csv", "model", "log", "z.npy", "copy"}
+    assert not (tmp_path / "~").exists()
+    privjax.load("~/model").save("./~/model")
+    assert (tmp_path / "~/model/model.json").exists()
+
+
+@pytest.mark.parametrize("address", ["nosuchscheme://bucket/a", Path("nosuchscheme://bucket/a")])
+def test_python_refuses_an_address_too(toy, address, tmp_path):
+    for call in (
+        privjax.load(Path(__file__).parent / "saved/format1/mt").save,
+        privjax.Report(None, None, {}, {}).save,
+        privjax.load,
+        privjax.read_table,
+        lambda path: privjax.embed_text(["a"], path),
+        lambda path: privjax.fit(toy.x, toy.y, toy.private, checkpoints=path),
+        lambda path: privjax.fit(toy.x, toy.y, toy.private, logdir=path),
+        lambda path: privjax.split.serve(path).__enter__(),
+    ):
+        with pytest.raises(ValueError, match="is an address"):
+            call(address)
     assert [path.name for path in tmp_path.iterdir()] == ["table.csv"]
 
 

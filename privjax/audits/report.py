@@ -12,6 +12,7 @@ from tabulate import tabulate
 from privjax import metrics
 from privjax.audits.pages import framed, render_audit
 from privjax.data.output import to_json, write_folder
+from privjax.data.paths import local_path
 
 MARGIN = 0.02  # How far above the label floor a leak has to be to count.
 DOUBT = 0.05  # How far above the floor an interval may reach for "hidden".
@@ -255,7 +256,7 @@ class Report:
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         """Write report.html and report.json into the folder `path`."""
-        write_folder(Path(path), self.files(), overwrite)
+        write_folder(local_path(path), self.files(), overwrite)
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:

@@ -3,7 +3,6 @@
 import difflib
 import shlex
 from collections.abc import Callable, Collection
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -11,6 +10,7 @@ from absl.flags import FlagValues
 
 import privjax
 from privjax.data.cells import identifies
+from privjax.data.paths import local_path
 from privjax.data.roles import feature_columns
 from privjax.data.tables import Table, read_table
 from privjax.features.columns import Column
@@ -82,13 +82,15 @@ def _read(
     if options.data.startswith("tfds:"):
         table = privjax.datasets.load(options.data.removeprefix("tfds:"), options.data_dir)
         return {name: values for name, values in table.items() if name != "split" or name in names}
-    path = Path(options.data)
+    path = local_path(options.data)
     table = read_table(
         path, names=names, verbatim=verbatim, wanted=wanted, decimal=decimal(options)
     )
     for name in image:
         if name in table and table[name].ndim == 1:  # Paths start from the table's folder.
-            table[name] = table[name].map(lambda file: str(path.parent / file), na_action="ignore")
+            table[name] = table[name].map(
+                lambda file: str(path.parent / local_path(file)), na_action="ignore"
+            )
     return table
 
 

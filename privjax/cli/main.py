@@ -4,10 +4,12 @@ import io
 import sys
 import textwrap
 from collections.abc import Sequence
+from pathlib import Path
 
 from absl import flags
 
-from privjax.cli.options import COMMANDS, FLAGS, Command, Flag
+from privjax.cli.options import COMMANDS, FLAGS, PATHS, Command, Flag
+from privjax.data.paths import local_path
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -49,6 +51,9 @@ def _parse(name: str, arguments: Sequence[str]) -> flags.FlagValues:
         raise ValueError(f"unexpected argument {extra[0]!r}; flags look like --name=value")
     if missing := [f"--{key}" for key in command.required if not options[key].value]:
         raise ValueError(f"{name} needs {', '.join(missing)}; see privjax {name} --help")
+    for key in PATHS:
+        if key in options and (path := options[key].value) and local_path(path) != Path(path):
+            options[key].value = str(local_path(path))
     return options
 
 

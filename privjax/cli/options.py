@@ -74,6 +74,10 @@ FLAGS = {
     for name, setting in SETTINGS.items()
 }
 
+PATHS = (
+    *("data", "data_dir", "vectors", "text_model", "model", "encoding", "out", "logdir", "profile"),
+    *("token_file", "ca", "certificate", "key"),
+)
 _READING = ("vectors", "decimal", "data_dir", "text_model", "profile")
 _COLUMNS = ("categorical", *_READING)
 _ROLES = ("group", "text", "features", "drop")

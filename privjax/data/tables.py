@@ -21,6 +21,7 @@ from privjax.data.containers import as_column, check_distinct
 from privjax.data.delimited import as_series, open_text, read_delimited
 from privjax.data.headers import find_header, split_header
 from privjax.data.output import staged
+from privjax.data.paths import local_path
 from privjax.data.rows import MEMORY_BYTES, blocks, on_disk
 
 Table = dict[str, Any]
@@ -57,7 +58,7 @@ def read_table(
       wanted: which columns will be used. What the others hold is never an error.
       decimal: the decimal separator of numbers that are written as text.
     """
-    path, names = Path(path), [*names, *verbatim]
+    path, names = local_path(path), [*names, *verbatim]
     if not path.is_file():
         raise FileNotFoundError(f"there is no file {path}")
     if not path.stat().st_size:

@@ -11,6 +11,7 @@ import pandas as pd
 import platformdirs
 from flax.traverse_util import flatten_dict
 
+from privjax.data.paths import local_path
 from privjax.data.tables import Table
 from privjax.datasets.sources import SOURCES
 
@@ -26,6 +27,7 @@ def load(name: str, data_dir: str | Path | None = None) -> Table:
     """
     import tensorflow_datasets as tfds
 
+    data_dir = data_dir and local_path(data_dir)
     tfds.display_progress_bar(sys.stderr.isatty())
     with contextlib.redirect_stdout(sys.stderr):
         splits = _own(name, data_dir) if name in SOURCES else _catalogued(name, data_dir)

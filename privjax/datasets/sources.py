@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 
+from privjax.data.paths import local_path
 from privjax.datasets import morphology
 from privjax.datasets.trustpilot import COUNTRIES, read_trustpilot
 from privjax.features.images import decode
@@ -67,8 +68,9 @@ def _digits(folder: Path, prefix: str) -> tuple[list[np.ndarray], np.ndarray]:
     return list(map(np.concatenate, zip(*Parallel(n_jobs=-1)(tasks), strict=True))), label
 
 
-def read_idx(path: Path) -> np.ndarray:
+def read_idx(path: str | Path) -> np.ndarray:
     """A gzipped array of bytes in MNIST's format."""
+    path = local_path(path)
     try:
         content = gzip.decompress(path.read_bytes())
         shape = np.frombuffer(content, ">u4", count=content[3], offset=4)

@@ -8,6 +8,8 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from privjax.data.paths import local_path
+
 COUNTRIES = ("denmark", "france", "united_kingdom", "united_states")
 _REVIEWS_PER_COUNTRY = 10_000
 _COLUMNS = ["user", "text", "rating", "sex", "age", "country"]
@@ -25,7 +27,9 @@ def read_trustpilot(
         United States, with ages up to 35 and above. "alnasser" takes up to 10,000 reviews from each
         of four countries, with ages under 35, 35 to 45 and over 45.
     """
-    frame = pd.DataFrame([row for file in files for row in _reviews(Path(file))], columns=_COLUMNS)
+    frame = pd.DataFrame(
+        [row for file in files for row in _reviews(local_path(file))], columns=_COLUMNS
+    )
     frame["sentiment"] = (frame.rating > 3).map({True: "positive", False: "negative"})
     frame["sentiment"] = frame.sentiment.where(frame.rating.notna())
     if paper is None:

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from privjax.data.paths import local_path
 from privjax.data.rows import allocate
 from privjax.layers.cnn import Cnn
 
@@ -73,7 +74,7 @@ def _rgb(value: Any, row: int) -> np.ndarray:
 
     try:
         if isinstance(value, str | os.PathLike):
-            with Image.open(value) as file:
+            with Image.open(local_path(value)) as file:
                 image = ImageOps.exif_transpose(file)
         elif isinstance(value, Image.Image):
             image = ImageOps.exif_transpose(value)

@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from privjax import devices
+from privjax.data.paths import local_path
 from privjax.layers.bert import Bert
 from privjax.progress import Bar
 
@@ -91,9 +92,12 @@ class TextModel:
 
 def load_text_model(name: str | os.PathLike[str]) -> TextModel:
     """The model in the folder `name`, or of that name on the hub. The last two stay in memory."""
-    folder = Path(name)
+    folder = local_path(name)
     files = sorted(folder.rglob("*")) if (folder / "config.json").is_file() else []
-    return _load(str(name), tuple((path, path.stat().st_mtime_ns) for path in files))
+    return _load(
+        str(folder if folder.is_dir() else name),
+        tuple((path, path.stat().st_mtime_ns) for path in files),
+    )
 
 
 @functools.lru_cache(2)

@@ -5,12 +5,12 @@ import dataclasses
 import hashlib
 import math
 import re
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
 from privjax.data.cells import plain
+from privjax.data.paths import local_path
 from privjax.data.rows import allocate
 from privjax.features.embedding import as_texts, embed_sentences, embed_tokens
 from privjax.features.pretrained import TextModel, load_text_model
@@ -38,7 +38,7 @@ class Reading:
         if self.unit == "word":
             return Words.of(name, as_texts(training))
         loaded = load_text_model(model)
-        model = str(Path(model).absolute()) if Path(model).is_dir() else model
+        model = str(folder.absolute()) if (folder := local_path(model)).is_dir() else model
         if self.unit == "token":
             return Tokens(name, loaded.bert.width, model, loaded.fingerprint)
         idf = None if self.keep is None else _idf(as_texts(training))

@@ -12,6 +12,7 @@ import numpy as np
 from privjax import devices
 from privjax.audits.report import Report
 from privjax.data.output import write_folder
+from privjax.data.paths import local_path
 from privjax.data.rows import blocks
 from privjax.features.scaling import Scaler
 from privjax.features.table import AnyColumn, Features, Vectors, feature_names, read, select
@@ -118,7 +119,7 @@ class Model:
         arrays = self.fitted._asdict() | {"secret": self.secret, "columns": networks}
         arrays["scaler"] = self.scaler._asdict() if self.scaler else {}
         reports = self.report.files() if self.report else dict.fromkeys(Report.FILES)
-        write_folder(Path(path), storage.pack(manifest, arrays) | reports, overwrite)
+        write_folder(local_path(path), storage.pack(manifest, arrays) | reports, overwrite)
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value}" for name, value in self.method.settings.items())
@@ -176,7 +177,7 @@ def load(
       method: needed for a method built by hand, since no code is read from the folder.
       text_model: where the text model is now, if it has moved. Its fingerprint must match.
     """
-    manifest, arrays = storage.unpack(Path(path))
+    manifest, arrays = storage.unpack(local_path(path))
     if manifest["method"] is not None:
         method = from_recipe(manifest["method"], manifest["settings"])
     elif method is None:

@@ -18,6 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from privjax.data.output import check_free, staged
+from privjax.data.paths import local_path
 from privjax.game import Game, probabilities
 from privjax.optimizers import Player
 from privjax.split import messages, transport
@@ -50,8 +51,12 @@ def serve(
     """
     if bool(certificate) != bool(key):
         raise ValueError("TLS needs both a certificate and its key")
-    tls = (Path(key).read_bytes(), Path(certificate).read_bytes()) if key and certificate else None
-    service = Service(Path(out, "server.safetensors"), patience)
+    tls = (
+        (local_path(key).read_bytes(), local_path(certificate).read_bytes())
+        if key and certificate
+        else None
+    )
+    service = Service(local_path(out) / "server.safetensors", patience)
     server, address = transport.listen(service.answer, host, port, token, tls)
     try:
         yield address

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from privjax.data.paths import local_path
 from privjax.split.messages import MAX_BYTES, REQUESTS, Message, decode, encode
 
 _SERVICE = "privjax.Split1"
@@ -56,7 +57,9 @@ class Channel:
         if local and not server.ca:
             self._channel = grpc.insecure_channel(server.address, options)
         else:
-            tls = grpc.ssl_channel_credentials(Path(server.ca).read_bytes() if server.ca else None)
+            tls = grpc.ssl_channel_credentials(
+                local_path(server.ca).read_bytes() if server.ca else None
+            )
             self._channel = grpc.secure_channel(server.address, tls, options)
         self._calls = {name: self._channel.unary_unary(f"/{_SERVICE}/{name}") for name in REQUESTS}
         self._metadata = [("authorization", f"Bearer {server.token}")] if server.token else None
