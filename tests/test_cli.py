@@ -18,6 +18,13 @@ def run(command):
     main(command.split())
 
 
+def changed(command, flags):
+    """`command` with `flags` in place of its own of those names."""
+    by_name = {word.partition("=")[0]: word for word in command.split()}
+    replaced = {word.partition("=")[0] for word in flags.split()}
+    return " ".join([*(word for name, word in by_name.items() if name not in replaced), flags])
+
+
 @pytest.fixture(autouse=True)
 def table(toy, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -103,6 +110,9 @@ def test_sweep_writes_every_point_and_one_choice(tmp_path):
         ("--gamma=sex=0.1,sex=0.2", None, "--gamma gives 'sex' two weights"),
         ("--private=sex,sex", None, "'sex' is given two roles"),
         ("--gamma=0.1,0.2", None, "fit takes one value"),
+        ("--gamma=0.1 --gamma 0.2", None, "fit takes one value of --gamma"),
+        ("--label=y --label=sex", None, "fit takes one value of --label"),
+        ("--audit --noaudit", None, "fit takes one value of --audit"),
         ("--method=best", None, "there is no method 'best'"),
         ("--port=1", None, "Unknown command line flag 'port'"),
         ("--features=a,sex", None, "'sex' is given two roles"),
@@ -124,9 +134,35 @@ def test_bad_input_gets_one_line_and_writes_nothing(table, tmp_path, flags, edit
     if edit:
         edit(table).to_csv("table.csv", index=False)
     with pytest.raises(SystemExit, match=message) as stop:
-        run(f"{FIT} --data=table.csv --out=model {flags}")
+        run(changed(f"{FIT} --data=table.csv --out=model", flags))
     assert "\n" not in stop.value.code
     assert [path.name for path in tmp_path.iterdir()] == ["table.csv"]
+
+
+@pytest.mark.parametrize(
+    "command,expected",
+    [
+        ("fit --private=sex --private age,race --private=sex", {"private": ["sex", "age", "race"]}),
+        ("fit --drop=a --text=b --drop=c --text=d", {"drop": ["a", "c"], "text": ["b", "d"]}),
+        ("fit --gamma=sex=0.1 --gamma=age=0.2", {"gamma": ["sex=0.1", "age=0.2"]}),
+        ("fit --seed=1 --seed=01", {"seed": 1}),
+        (
+            "fit --flagfile=flags --private=age --tau=0.4",
+            {"private": ["sex", "age"], "tau": ["0.4"]},
+        ),
+        ("fit --flagfile flags --label=z", {"label": "z"}),
+        (
+            "sweep --flagfile=flags --tau=0.4 --seeds=0 --seeds=1",
+            {"tau": ["0.2", "0.4"], "seeds": ["0", "1"]},
+        ),
+    ],
+)
+def test_list_flags_accumulate_and_others_override_a_flag_file(monkeypatch, command, expected):
+    Path("flags").write_text("--private=sex\n--label=y\n--tau=0.2\n")
+    parsed = []
+    monkeypatch.setattr(f"privjax.cli.commands.{command.split()[0]}", parsed.append)
+    run(f"{command} --data=table.csv --out=model")
+    assert {name: parsed[0][name].value for name in expected} == expected
 
 
 def test_a_tilde_is_the_home_folder(table, tmp_path, monkeypatch):

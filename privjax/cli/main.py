@@ -1,15 +1,20 @@
 """Parsing, help and errors. Nothing heavy is imported until a command runs."""
 
+import collections
+import functools
 import io
+import itertools
 import sys
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from absl import flags
 
 from privjax.cli.options import COMMANDS, FLAGS, PATHS, Command, Flag
 from privjax.data.paths import local_path
+from privjax.settings import SETTINGS
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -44,17 +49,54 @@ def _flags(command: Command) -> dict[str, Flag]:
 
 
 def _parse(name: str, arguments: Sequence[str]) -> flags.FlagValues:
-    options, command = flags.FlagValues(), COMMANDS[name]
-    for key, flag in _flags(command).items():
-        flag.define(key, flag.default, flag.help, flag_values=options, module_name=__name__)
-    if extra := options([name, *arguments])[1:]:
-        raise ValueError(f"unexpected argument {extra[0]!r}; flags look like --name=value")
+    """List flags accumulate. Any other has one value, which may override a flag file's."""
+    command, (options, given) = COMMANDS[name], _read(name, arguments)
+    typed = _read(name, _without_flag_files(arguments))[1]
+    for key, values in given.items():
+        if _is_list(name, key, values):
+            options[key].value = functools.reduce(
+                lambda a, b: a + [v for v in b if v not in a], values
+            )
+        elif any(value != typed[key][0] for value in typed[key]):
+            raise ValueError(f"{name} takes one value of --{key}, but it is given different ones")
     if missing := [f"--{key}" for key in command.required if not options[key].value]:
         raise ValueError(f"{name} needs {', '.join(missing)}; see privjax {name} --help")
     for key in PATHS:
         if key in options and (path := options[key].value) and local_path(path) != Path(path):
             options[key].value = str(local_path(path))
     return options
+
+
+def _read(name: str, arguments: Sequence[str]) -> tuple[flags.FlagValues, dict[str, list[Any]]]:
+    """The flags as absl parses them, where the last value wins, and every value of each."""
+    options, given = flags.FlagValues(), collections.defaultdict(list)
+
+    def record(flag: flags.Flag, argument: str) -> None:
+        flags.Flag.parse(flag, argument)
+        given[flag.name].append(flag.value)
+
+    for key, flag in _flags(COMMANDS[name]).items():
+        flag.define(key, flag.default, flag.help, flag_values=options, module_name=__name__)
+        options[key].parse = functools.partial(record, options[key])  # type: ignore[method-assign]
+    if extra := options([name, *arguments])[1:]:
+        raise ValueError(f"unexpected argument {extra[0]!r}; flags look like --name=value")
+    return options, given
+
+
+def _without_flag_files(arguments: Sequence[str]) -> list[str]:
+    return [
+        argument
+        for before, argument in itertools.pairwise(["", *arguments])
+        if not {before, argument.partition("=")[0]} & {"--flagfile", "-flagfile"}
+    ]
+
+
+def _is_list(command: str, key: str, values: list[Any]) -> bool:
+    """A method's setting is a list only in a sweep, or as weights by attribute."""
+    if not isinstance(values[0], list):
+        return False
+    by_name = all("=" in word for words in values for word in words)
+    return key not in SETTINGS or command == "sweep" or by_name
 
 
 def _overview() -> str:
