@@ -125,7 +125,10 @@ def main(argv: Sequence[str]) -> None:
             result.pop("flops") / ceilings()["float32 GFLOP/s"],
             4 * result["batch"] * result["features"] / ceilings()["GB/s"],
         )
-        result["of_roofline"] = 1e-6 * floor / result["privjax_ms"]
+        if (
+            result["recipe"] not in SEQUENCES
+        ):  # The peer's count has padding, and lacks cuDNN's GRU.
+            result["of_roofline"] = 1e-6 * floor / result["privjax_ms"]
     report(results, options.out)
 
 

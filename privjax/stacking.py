@@ -1,10 +1,12 @@
 """`privjax.fit_many`: fits of one shape, trained as one vectorised run."""
 
 import collections
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from privjax.fitting import Schedule, Training
@@ -16,6 +18,8 @@ from privjax.preparing import Data, Inputs, Names
 from privjax.progress import progress_bar
 from privjax.running import Runner
 from privjax.settings import DEFAULT_TEXT_MODEL, SEED, checked, checked_dtype
+
+_STACKS_AT_ONCE = 4
 
 
 def fit_many(
@@ -71,11 +75,20 @@ def fit_all(
     ):
         jobs = [training[method.reading].job(method, seed, stage) for method, seed in runs]
         fitted: dict[int, Fitted] = {}
-        for stack in _stacks([method for method, _ in runs], jobs):
+
+        def fit_stack(stack: list[int]) -> Iterable[tuple[int, Fitted]]:
             members, alone = [jobs[index] for index in stack], runs[stack[0]][0].plan
             results = play_together(members) if len(stack) > 1 else [alone(members[0])]
-            fitted |= zip(stack, results, strict=True)
             bar.update(len(stack))
+            return zip(stack, results, strict=True)
+
+        # While one stack has a GPU, the host compiles the others.
+        at_once = jax.default_backend() != "cpu" and jax.device_count() == 1
+        stacks = _stacks([method for method, _ in runs], jobs)
+        threads = _STACKS_AT_ONCE if at_once and all(len(s) > 1 for s in stacks) else 1
+        with ThreadPoolExecutor(threads) as pool:
+            for results in (pool.map if threads > 1 else map)(fit_stack, stacks):
+                fitted.update(results)
     return [
         (training[m.reading].model(m, fitted[index], identities[index]), data[m.reading])
         for index, (m, _) in enumerate(runs)
