@@ -28,7 +28,7 @@ from benchmarks.harness import (
     slopes,
     turn,
 )
-from privjax import devices
+from privjax import sharding
 from privjax.settings import DEFAULT_TEXT_MODEL
 
 ROWS, TEXTS, TAU, CLASSES = 4096, 1024, 0.4, (10, 3, 2)
@@ -62,7 +62,7 @@ def ours(case: Case, text_model: str) -> Run:
     constants = privjax.fit(x, y, {"a": a, "b": b}, method=watched, **options).fitted.constants
     trainer = jobs[0].trainer(constants, np.arange(len(x)))
     start = jax.device_get(trainer.init(jobs[0].key))
-    place = functools.partial(devices.place, start, trainer.mesh)
+    place = functools.partial(sharding.place, start, trainer.mesh)
     return lambda steps: trainer.run(place(), jobs[0].weights, steps)
 
 

@@ -77,9 +77,9 @@ class Study:
             spent = {} if model.epsilon is None else {"learned_epsilon": model.epsilon}
             return scoring.score(model, case, seed, audit=not self.quick) | spent
 
-        return {"seed": seed} | self.recall([recipe, settings, seed, options], compute)
+        return {"seed": seed} | self.cached([recipe, settings, seed, options], compute)
 
-    def recall(self, key: Any, compute: Callable[[], Any]) -> Any:
+    def cached(self, key: Any, compute: Callable[[], Any]) -> Any:
         if not (file := self._file(key, ".json")).exists():
             print("Running", key, file=sys.stderr, flush=True)
             (partial := file.with_suffix(".partial")).write_text(

@@ -40,4 +40,4 @@ def grid(study: Study, recipe: str) -> list[dict[str, Any]]:
         scores = (scoring.score(model, case, 0, audit=False) for model in models)
         return [{"settings": point} | score for point, score in zip(points, scores, strict=True)]
 
-    return study.recall(["grid", recipe], compute)
+    return study.cached(["grid", recipe], compute)

@@ -11,7 +11,7 @@ import jax
 from flax import serialization
 from jax.experimental import multihost_utils
 
-from privjax import devices
+from privjax import sharding
 from privjax.data.output import staged
 from privjax.data.paths import local_path
 from privjax.game import State
@@ -26,7 +26,7 @@ class Checkpoints(contextlib.ExitStack):
     """The progress of one run, kept in `folder`. Without a folder nothing is kept.
 
     A resumed fit runs its whole plan again. Training skips the steps that the restored state has
-    taken, and `recall` skips other work. The folder is not touched until there is progress.
+    taken, and `cached` skips other work. The folder is not touched until there is progress.
     """
 
     def __init__(
@@ -52,7 +52,7 @@ class Checkpoints(contextlib.ExitStack):
         if self.folder and self._kept:
             self._write(self.folder / RUN, self._run)
 
-    def recall(self, name: str, compute: Callable[[], _T]) -> _T:
+    def cached(self, name: str, compute: Callable[[], _T]) -> _T:
         """The earlier result of `compute`, if any. It may nest arrays, strings and numbers."""
         if self.folder and f"{name}.msgpack" in self._kept:
             return serialization.msgpack_restore((self.folder / f"{name}.msgpack").read_bytes())
@@ -69,14 +69,14 @@ class Checkpoints(contextlib.ExitStack):
         leaves, tree = jax.tree.flatten(state)
         return jax.tree.unflatten(tree, [saved.get(str(i), leaf) for i, leaf in enumerate(leaves)])
 
-    def offer(self, stage: str, step: int, state: State) -> None:
+    def maybe_save(self, stage: str, step: int, state: State) -> None:
         """Save `state` in the background, if the last save was a while ago."""
-        if self.folder and devices.agreed(
+        if self.folder and sharding.broadcast(
             time.monotonic() - self._saved_at > SECONDS_BETWEEN_SAVES
         ):
             self._save(stage, step, state)
 
-    def insist(self, stage: str, step: int, state: State) -> None:
+    def save_and_wait(self, stage: str, step: int, state: State) -> None:
         """Save `state`, and wait until it is on disk."""
         if self.folder:
             self._save(stage, step, state).wait()
@@ -112,7 +112,7 @@ class Checkpoints(contextlib.ExitStack):
     def _check(self, folder: Path, old_run: Callable[[Path], Mapping[str, str]] | None) -> None:
         if self._kept and RUN not in self._kept:
             raise FileExistsError(f"{folder} holds other files, so checkpoints cannot go there")
-        saved = self.recall(Path(RUN).stem, dict) if self._kept else self._run
+        saved = self.cached(Path(RUN).stem, dict) if self._kept else self._run
         run = old_run(folder) if old_run and "format" not in saved else self._run
         if changed := [name for name in run if saved.get(name) != run[name]]:
             raise ValueError(

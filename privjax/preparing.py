@@ -136,7 +136,7 @@ class Inputs:
             return self._plain[name]
 
         columns = [column(index, *item) for index, item in enumerate(self.table.items())]
-        features = read(columns, self.table, runner.progress, runner.checkpoints.recall)
+        features = read(columns, self.table, runner.progress, runner.checkpoints.cached)
         return Data(columns, settle(features, self.table), self.targets)
 
     @functools.cached_property

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.special import log_softmax
 
-from privjax import devices
+from privjax import sharding
 from privjax.data.targets import Target
 from privjax.game import Batch, Game, Players, Weights
 from privjax.layers.networks import Classifier, Mlp
@@ -98,7 +98,7 @@ class Probe:
             "bias": np.pad(last["bias"], more),
         }
         network, (flat, first) = Classifier(Mlp(self.hidden), last["bias"].shape[-1]), _flattened(x)
-        placed = devices.place(({"params": last}, flat), devices.alone())
+        placed = sharding.place(({"params": last}, flat), sharding.single_device_mesh())
         parts = np.resize(rows, (1 + len(rows) // _ROWS_AT_ONCE, _ROWS_AT_ONCE))
         logits = jax.device_get([_logits(network, *placed, first + part) for part in parts])
         return np.concatenate(logits, axis=-2)[..., : len(rows), :classes]

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from privjax import devices
+from privjax import sharding
 from privjax.checkpoints import Checkpoints
 from privjax.data.targets import Targets
 from privjax.game import Batch, Game, Losses, State, Weights
@@ -64,7 +64,7 @@ class Stage:
 
     @property
     def mesh(self) -> Mesh:
-        return devices.alone() if self._client else devices.everywhere()
+        return sharding.single_device_mesh() if self._client else sharding.global_mesh()
 
     def trainer(self, game: Game, data: Batch, rows: np.ndarray, batch_size: int) -> Trainer:
         return Trainer(game, data, rows, batch_size, self.mesh, self._dtype)
@@ -76,7 +76,7 @@ class Stage:
             players, classes = trainer.game.players, self._targets.label.classes
             design = Design.of(players, trainer.width(state), classes)
             if head := self._client.join(design, trainer.batch_size * players.draws):
-                state = state._replace(head=devices.place(head, self.mesh))
+                state = state._replace(head=sharding.place(head, self.mesh))
         return self.checkpoints.restore(self.name, state)
 
     def train(self, trainer: Trainer, state: State, weights: Weights, until: int) -> State:
@@ -95,11 +95,13 @@ class Stage:
         """The last steps. From step `first` on they go through the server, if there is one."""
         state = self.train(trainer, state, weights, first if self._client else until)
         if not (client := self._client):
-            self.checkpoints.insist(self.name, until, state)
+            self.checkpoints.save_and_wait(self.name, until, state)
             return state
         with client.together(trainer.game, state.head, first, int(state.step), until) as game:
             state = _playing(trainer, game).run(state, weights, until, self._observe)
-        self.checkpoints.insist(self.name, until, state)  # So that the turn is never taken twice.
+        self.checkpoints.save_and_wait(
+            self.name, until, state
+        )  # So that the turn is never taken twice.
         if until > first:
             rows = np.tile(trainer.draw(np.asarray(state.key), first, until), game.players.draws)
             self.traffic = Traffic(rows, client.traffic["z"], client.traffic["gradient"])
@@ -107,7 +109,7 @@ class Stage:
 
     def _observe(self, step: int, state: State, losses: dict[int, Losses]) -> None:
         self._bar.update(step - self._bar.n)
-        self.checkpoints.offer(self.name, step, state)
+        self.checkpoints.maybe_save(self.name, step, state)
         for at, means in jax.device_get(losses).items() if self._writer else ():
             for name, value in _scalars(means, list(self._targets.private)):
                 self._writer.add_scalar(f"{self.name}/{name}", value, at)

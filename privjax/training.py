@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from privjax import devices
+from privjax import sharding
 from privjax.data.rows import Lazy
 from privjax.features.sequences import Sequences
 from privjax.game import Batch, Game, Losses, State, Weights
@@ -47,16 +47,16 @@ class Trainer:
         dtype: str = "float32",
     ) -> None:
         self.game, self.rows, self.batch_size, self.dtype = game, rows, batch_size, dtype
-        self.mesh = mesh or devices.alone()
+        self.mesh = mesh or sharding.single_device_mesh()
         self.streams = isinstance(data.x, Lazy | Sequences)
-        self.data, self._tokens = data if self.streams else devices.place(data, self.mesh), None
-        if isinstance(x := data.x, Sequences) and devices.have_room(x.values):
+        self.data, self._tokens = data if self.streams else sharding.place(data, self.mesh), None
+        if isinstance(x := data.x, Sequences) and sharding.have_room(x.values):
             self.data = data._replace(x=x.numbered())
-            self._tokens = devices.place(np.asarray(x.values), self.mesh)
+            self._tokens = sharding.place(np.asarray(x.values), self.mesh)
 
     def init(self, key: jax.Array) -> State:
         """A fresh state, or a stack of them for a stack of keys."""
-        return devices.place(_init(self.game, key, self._example), self.mesh)
+        return sharding.place(_init(self.game, key, self._example), self.mesh)
 
     def width(self, state: State) -> int:
         """How many values the encoder releases for a row."""
@@ -71,7 +71,7 @@ class Trainer:
           FloatingPointError: if training diverged.
         """
         key, step = jax.device_get((state.key, state.step))
-        stride, weights = self._steps_per_call(key), devices.place(weights, self.mesh)
+        stride, weights = self._steps_per_call(key), sharding.place(weights, self.mesh)
         calls = [(at, min(at + stride, until)) for at in range(int(step.max()), until, stride)]
         losses, queued, began = {}, 1, time.monotonic()
         for (_, stop), feed in zip(calls, self._feeds(key, calls), strict=True):
@@ -87,7 +87,7 @@ class Trainer:
                     "Lower the learning rate or the adversaries' weights."
                 )
             rate = len(losses) / (time.monotonic() - began + 1e-6)
-            queued = devices.agreed(int(min(rate * _SECONDS_BETWEEN_WAITS, len(calls))))
+            queued = sharding.broadcast(int(min(rate * _SECONDS_BETWEEN_WAITS, len(calls))))
             observe(stop, state, losses)
             losses, began = {}, time.monotonic()
         return state
@@ -115,7 +115,7 @@ class Trainer:
         *stack, count = self.rows.shape
         padded = np.zeros((*stack, len(jax.tree.leaves(self.data)[0]) // math.prod(stack)), "i4")
         padded[..., :count] = self.rows
-        return devices.place(padded, self.mesh)
+        return sharding.place(padded, self.mesh)
 
     def _steps_per_call(self, key: np.ndarray) -> int:
         if not self.streams:
@@ -127,9 +127,9 @@ class Trainer:
 
     def _feeds(self, key: np.ndarray, calls: list[tuple[int, int]]) -> Iterator["_Feed"]:
         if self.streams:
-            yield from devices.ahead(lambda call: self._stream(self.draw(key, *call)), calls)
+            yield from sharding.prefetch(lambda call: self._stream(self.draw(key, *call)), calls)
             return
-        placed = devices.place(key, self.mesh)
+        placed = sharding.place(key, self.mesh)
         for start, stop in calls:
             places = _draw(self.batch_size, placed, start, self.rows.shape[-1])
             places = places if stop - start == len(places) else places[: stop - start]
@@ -137,8 +137,8 @@ class Trainer:
 
     def _stream(self, index: np.ndarray) -> "_Read":
         if isinstance(self.data.x, Sequences) or index.shape[1] % self.mesh.size:
-            return _Read(devices.place(self._read(index), self.mesh), self._tokens)
-        return _Read(devices.place_share(self._read, index, self.mesh, axis=1), None)
+            return _Read(sharding.place(self._read(index), self.mesh), self._tokens)
+        return _Read(sharding.place_share(self._read, index, self.mesh, axis=1), None)
 
     def _read(self, index: np.ndarray) -> Batch:
         if isinstance(x := self.data.x, Sequences):
@@ -210,8 +210,8 @@ def _scan(
     play = jax.vmap(game.step) if state.step.ndim else game.step
 
     def lay_out(tree: Any, axis: int | None) -> Any:
-        sharding = devices.along(mesh, axis)
-        return jax.lax.with_sharding_constraint(tree, sharding) if mesh.size > 1 else tree
+        placement = sharding.along(mesh, axis)
+        return jax.lax.with_sharding_constraint(tree, placement) if mesh.size > 1 else tree
 
     def step(state: State, fed: Any) -> tuple[State, Losses]:
         batch = feed.batch(lay_out(fed, 0))

@@ -55,7 +55,7 @@ for method in (methods.bottleneck(), methods.l2x_mt(temperature=1.0), methods.ad
     results[method.name] = model.predict_proba(rows[:37])
 sweep = privjax.sweep(x, *known, method="mt", grid={{"gamma": [0, 0.1, 0.2]}}, **options)
 results["sweep"] = np.stack([point.model.transform(x[:5]) for point in sweep.points])
-np.savez(f"{{privjax.devices.here().size}}.npz", **results)
+np.savez(f"{{privjax.sharding.local_mesh().size}}.npz", **results)
 """
     for devices in (1, 4):
         finish(launch("-c", work, devices=devices))

@@ -63,7 +63,7 @@ def test_the_text_cnn_is_a_convolution_over_each_text_alone():
         np.testing.assert_allclose(row, np.maximum(np.hstack(maps).max(axis=0), 0), atol=1e-5)
 
 
-def test_a_batch_of_unusually_long_rows_gets_more_lanes():
+def test_a_batch_of_unusually_long_rows_gets_more_packed_rows():
     lengths = np.array([30, *[1] * 999])
     sequences = Sequences(np.arange(lengths.sum()), lengths.cumsum() - lengths, lengths)
     batch = sequences.batches(np.zeros((1, 16), int))

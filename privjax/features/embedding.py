@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from privjax import devices
+from privjax import sharding
 from privjax.data.cells import as_text
 from privjax.data.rows import allocate
 from privjax.features.packing import Layout, Queue, power_of_two
@@ -21,10 +21,10 @@ from privjax.progress import progress_bar
 from privjax.settings import DEFAULT_TEXT_MODEL, checked_dtype
 
 _WINDOW = 2048  # Texts that are tokenised and packed together. The devices wait for the first.
-_LANE = 64
-_LEAST_CELLS = 8  # Per text, which bounds how many a batch can hold.
-_CELLS_PER_DEVICE = {"cpu": 1024}  # A CPU is fastest when a batch stays in its cache.
-_CELLS_PER_ACCELERATOR = 32_768
+_LEAST_LENGTH = 64
+_LEAST_TOKENS = 8  # Per text, which bounds how many a batch can hold.
+_TOKENS_PER_DEVICE = {"cpu": 1024}  # A CPU is fastest when a batch stays in its cache.
+_TOKENS_PER_ACCELERATOR = 32_768
 
 
 def embed_text(
@@ -49,14 +49,14 @@ def embed_text(
 
 
 def embed_sentences(
-    texts: list[str], model: TextModel, dtype: str, progress: bool = False, apart: bool = False
+    texts: list[str], model: TextModel, dtype: str, progress: bool = False, unpacked: bool = False
 ) -> np.ndarray:
-    """`embed_text`. With `apart`, no text affects even the rounding of another's vector."""
+    """`embed_text`. With `unpacked`, no text affects even the rounding of another's vector."""
     vectors = allocate((len(texts), model.bert.width), np.float32)
     pool = functools.partial(_pooled, model.pooling, model.normalise)
-    for batch, output in _run(model, texts, dtype, pool, progress, apart):
+    for batch, output in _run(model, texts, dtype, pool, progress, unpacked):
         starts = batch.layout.starts
-        vectors[batch.layout.sequence[starts]] = output[starts.nonzero()[0], batch.slot[starts]]
+        vectors[batch.layout.sequence[starts]] = output[starts.nonzero()[0], batch.segment[starts]]
     return vectors
 
 
@@ -64,8 +64,8 @@ def embed_tokens(
     texts: list[str], model: TextModel, dtype: str, progress: bool = False
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Batches of (which texts, their tokens' hidden states end to end)."""
-    for batch, output in _run(model, texts, dtype, _hidden, progress, apart=False):
-        yield batch.layout.sequence[batch.layout.starts], output[batch.slot >= 0]
+    for batch, output in _run(model, texts, dtype, _hidden, progress, unpacked=False):
+        yield batch.layout.sequence[batch.layout.starts], output[batch.segment >= 0]
 
 
 def as_texts(values: Any) -> list[str]:
@@ -78,11 +78,11 @@ def as_texts(values: Any) -> list[str]:
 
 
 class _Batch(NamedTuple):
-    """Packed tokens. `slot` counts the texts within each lane, and is -1 in an empty cell."""
+    """Packed tokens. `segment` counts the texts within each row, and is -1 for padding."""
 
     layout: Layout
     ids: np.ndarray
-    slot: np.ndarray
+    segment: np.ndarray
 
 
 def _run(
@@ -91,19 +91,23 @@ def _run(
     dtype: str,
     finish: Callable[..., Any],
     progress: bool,
-    apart: bool,
+    unpacked: bool,
 ) -> Iterator[tuple[_Batch, np.ndarray]]:
     """Tokenising runs ahead, and two batches are in flight so that no core or device waits."""
     bert, params = model.bert.clone(dtype=dtype), model.on_devices(dtype)
 
     def run(batch: _Batch) -> tuple[_Batch, np.ndarray]:
-        arrays = devices.place((batch.ids, batch.layout.position, batch.slot), devices.here(), 0)
+        arrays = sharding.place(
+            (batch.ids, batch.layout.position, batch.segment), sharding.local_mesh(), 0
+        )
         return batch, np.asarray(finish(bert, params, *arrays))
 
-    pack = functools.partial(_pack, model, texts, _layouts_apart if apart else _layouts)
-    windows = devices.ahead(pack, range(0, len(texts), _WINDOW), threads=2)
+    pack = functools.partial(_pack, model, texts, _unpacked_layouts if unpacked else _layouts)
+    windows = sharding.prefetch(pack, range(0, len(texts), _WINDOW), threads=2)
     with progress_bar("embed", len(texts), progress) as bar:
-        for batch, output in devices.ahead(run, itertools.chain.from_iterable(windows), threads=2):
+        for batch, output in sharding.prefetch(
+            run, itertools.chain.from_iterable(windows), threads=2
+        ):
             yield batch, output
             bar.update(int(batch.layout.starts.sum()))
 
@@ -120,46 +124,48 @@ def _pack(
 
     def batch(layout: Layout) -> _Batch:
         sequence, used = layout.sequence, layout.sequence >= 0
-        slot = np.where(used, layout.starts.cumsum(axis=1, dtype=np.int32) - 1, -1)
+        segment = np.where(used, layout.starts.cumsum(axis=1, dtype=np.int32) - 1, -1)
         ids = flat[first[sequence] + layout.position]
-        return _Batch(layout._replace(sequence=np.where(used, start + sequence, -1)), ids, slot)
+        return _Batch(layout._replace(sequence=np.where(used, start + sequence, -1)), ids, segment)
 
     return [batch(layout) for layout in lay_out(lengths)]
 
 
 def _layouts(lengths: np.ndarray) -> Iterator[Layout]:
     """Batches of few shapes, since compiling one takes as long as embedding 10,000 tokens."""
-    queue, count = Queue(lengths, _LEAST_CELLS), devices.here().size
-    most = _most_cells()
-    cells = min(most, power_of_two(np.maximum(lengths, 32).sum() / count + 0.99))
-    least = min(_LANE, cells) if lengths.sum() > 16 * most else power_of_two(queue.longest)
+    queue, count = Queue(lengths, _LEAST_TOKENS), sharding.local_mesh().size
+    most = _most_tokens()
+    tokens = min(most, power_of_two(np.maximum(lengths, 32).sum() / count + 0.99))
+    least = min(_LEAST_LENGTH, tokens) if lengths.sum() > 16 * most else power_of_two(queue.longest)
     while queue:
         length = max(power_of_two(queue.longest), least, 32)
-        yield queue.fill(count * max(cells // length, 1), length)
+        yield queue.fill(count * max(tokens // length, 1), length)
 
 
-def _layouts_apart(lengths: np.ndarray) -> Iterator[Layout]:
-    """Each text in a lane of its own, and in a batch whose shape follows from its own length."""
-    lanes = np.array([power_of_two(max(length, 32)) for length in lengths])
-    for length in np.unique(lanes):
-        texts = np.flatnonzero(lanes == length)
+def _unpacked_layouts(lengths: np.ndarray) -> Iterator[Layout]:
+    """Each text in a row of its own, and in a batch whose shape follows from its own length."""
+    padded = np.array([power_of_two(max(length, 32)) for length in lengths])
+    for length in np.unique(padded):
+        texts = np.flatnonzero(padded == length)
         queue = Queue(lengths[texts], least=length)
         while queue:
-            layout = queue.fill(devices.here().size * max(_most_cells() // length, 1), length)
+            layout = queue.fill(
+                sharding.local_mesh().size * max(_most_tokens() // length, 1), length
+            )
             yield layout._replace(sequence=np.append(texts, -1)[layout.sequence])
 
 
-def _most_cells() -> int:
-    return _CELLS_PER_DEVICE.get(jax.default_backend(), _CELLS_PER_ACCELERATOR)
+def _most_tokens() -> int:
+    return _TOKENS_PER_DEVICE.get(jax.default_backend(), _TOKENS_PER_ACCELERATOR)
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _hidden(
-    bert: Bert, params: Any, ids: jax.Array, position: jax.Array, slot: jax.Array
+    bert: Bert, params: Any, ids: jax.Array, position: jax.Array, segment: jax.Array
 ) -> jax.Array:
     # Accelerators round float32 operands unless told not to.
     with jax.default_matmul_precision("highest" if bert.dtype == "float32" else None):
-        return jnp.asarray(bert.apply(params, ids, position, slot))
+        return jnp.asarray(bert.apply(params, ids, position, segment))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
@@ -170,17 +176,17 @@ def _pooled(
     params: Any,
     ids: jax.Array,
     position: jax.Array,
-    slot: jax.Array,
+    segment: jax.Array,
 ) -> jax.Array:
-    """One vector per slot of each lane."""
+    """One vector per segment of each row."""
 
-    def by_slot(reduce: Callable[..., jax.Array], values: jax.Array) -> jax.Array:
-        counted = jnp.where(position == 0, slot, -1) if pooling == "cls" else slot
-        return jax.vmap(reduce, (0, 0, None))(values, counted, ids.shape[1] // _LEAST_CELLS)
+    def by_segment(reduce: Callable[..., jax.Array], values: jax.Array) -> jax.Array:
+        counted = jnp.where(position == 0, segment, -1) if pooling == "cls" else segment
+        return jax.vmap(reduce, (0, 0, None))(values, counted, ids.shape[1] // _LEAST_TOKENS)
 
-    hidden = _hidden(bert, params, ids, position, slot)
-    vectors = by_slot(jax.ops.segment_max if pooling == "max" else jax.ops.segment_sum, hidden)
-    counts = by_slot(jax.ops.segment_sum, jnp.ones((*ids.shape, 1)))
+    hidden = _hidden(bert, params, ids, position, segment)
+    vectors = by_segment(jax.ops.segment_max if pooling == "max" else jax.ops.segment_sum, hidden)
+    counts = by_segment(jax.ops.segment_sum, jnp.ones((*ids.shape, 1)))
     vectors /= jnp.maximum(counts, 1) ** {"mean": 1, "mean_sqrt_len_tokens": 0.5}.get(pooling, 0)
     size = jnp.linalg.norm(vectors, axis=2, keepdims=True) if normalise else 1
     return vectors / jnp.maximum(size, 1e-12)

@@ -1,4 +1,4 @@
-"""Laying sequences end to end in lanes of one length, so that little is padding."""
+"""Sequence packing: sequences laid end to end in rows of one length, so that little is padding."""
 
 import bisect
 import math
@@ -8,10 +8,11 @@ import numpy as np
 
 
 class Layout(NamedTuple):
-    """Which token of which sequence fills each cell. Both have shape (lanes, length).
+    """Which token of which sequence stands where. Both have shape (packed rows, length).
 
     Attributes:
-      sequence: -1 in an empty cell.
+      sequence: -1 for padding.
+      position: within the sequence.
     """
 
     sequence: np.ndarray
@@ -19,19 +20,19 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(
-        cls, sequences: np.ndarray, starts: np.ndarray, lengths: np.ndarray, shape: tuple[int, ...]
+        cls, sequences: np.ndarray, offsets: np.ndarray, lengths: np.ndarray, shape: tuple[int, ...]
     ) -> "Layout":
-        """From the cell at which each of the `sequences` starts, counting through the lanes."""
+        """From the offset at which each of the `sequences` starts in the flattened rows."""
 
         def spread(values: np.ndarray) -> np.ndarray:
             changes, values = np.zeros(math.prod(shape) + 1, np.int32), values.astype(np.int32)
-            np.add.at(changes, starts, values)
-            np.subtract.at(changes, starts + lengths, values)
+            np.add.at(changes, offsets, values)
+            np.subtract.at(changes, offsets + lengths, values)
             return changes[:-1].cumsum(dtype=np.int32).reshape(shape)
 
         sequence = spread(sequences + 1) - 1
-        cell = np.arange(sequence.size, dtype=np.int32).reshape(shape)
-        return cls(sequence, (cell - spread(starts)) * (sequence >= 0))
+        offset = np.arange(sequence.size, dtype=np.int32).reshape(shape)
+        return cls(sequence, (offset - spread(offsets)) * (sequence >= 0))
 
     @property
     def starts(self) -> np.ndarray:
@@ -39,7 +40,7 @@ class Layout(NamedTuple):
 
 
 class Queue:
-    """Sequences that wait for a lane. Each takes at least `least` cells."""
+    """Sequences that wait to be packed. Each takes the room of at least `least` tokens."""
 
     def __init__(self, lengths: np.ndarray, least: int = 1) -> None:
         self._lengths, self._order = lengths, np.argsort(lengths, kind="stable")
@@ -55,30 +56,31 @@ class Queue:
     def longest(self) -> int:
         return self._sizes[-1]
 
-    def fill(self, lanes: int, length: int) -> Layout:
-        """What `take` places, cell by cell."""
-        taken, starts = self.take(lanes, length)
-        return Layout.of(taken, starts, self._lengths[taken], (lanes, length))
+    def fill(self, rows: int, length: int) -> Layout:
+        """What `take` places, token by token."""
+        taken, offsets = self.take(rows, length)
+        return Layout.of(taken, offsets, self._lengths[taken], (rows, length))
 
-    def take(self, lanes: int, length: int) -> tuple[np.ndarray, np.ndarray]:
-        """Fill each lane in turn, always with the longest waiting sequence that still fits.
+    def take(self, rows: int, length: int) -> tuple[np.ndarray, np.ndarray]:
+        """Fill each row in turn, always with the longest waiting sequence that still fits.
 
-        Returns the sequences taken, and their first cells. A lane's choice of sizes is repeated
-        while enough of them wait, so the loop is hardly longer for more sequences.
+        Returns the sequences taken, and their offsets. A row's choice of sizes is repeated while
+        enough of them wait, so the loop is hardly longer for more sequences.
         """
-        runs, lane = [], 0
-        while lane < lanes and (sizes := self._choose(length)):
-            repeats, cell = min(self._repeats(sizes), lanes - lane), lane * length
+        runs, row = [], 0
+        while row < rows and (sizes := self._choose(length)):
+            repeats = min(rows - row, *(self._waiting[n] // sizes.count(n) for n in sizes))
+            offset = row * length
             for size in sizes:
                 self._waiting[size] -= repeats
-                runs.append((self._first[size] + self._waiting[size], cell, repeats))
-                cell += size
+                runs.append((self._first[size] + self._waiting[size], offset, repeats))
+                offset += size
                 if not self._waiting[size]:
                     self._sizes.remove(size)
-            lane += repeats
-        ranks, cells, counts = np.array(runs, int).reshape(-1, 3).T
+            row += repeats
+        ranks, offsets, counts = np.array(runs, int).reshape(-1, 3).T
         within = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
-        return self._order[ranks.repeat(counts) + within], cells.repeat(counts) + within * length
+        return self._order[ranks.repeat(counts) + within], offsets.repeat(counts) + within * length
 
     def _choose(self, free: int) -> list[int]:
         chosen, below = [], len(self._sizes)
@@ -88,9 +90,6 @@ class Queue:
             chosen += [size] * count
             free -= size * count
         return chosen
-
-    def _repeats(self, sizes: list[int]) -> int:
-        return min(self._waiting[size] // sizes.count(size) for size in sizes)
 
 
 def power_of_two(least: int) -> int:

@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from privjax import devices
+from privjax import sharding
 from privjax.data.paths import local_path
 from privjax.layers.bert import Bert
 from privjax.progress import Bar
@@ -77,7 +77,9 @@ class TextModel:
         def cast(path: Any, array: np.ndarray) -> np.ndarray:
             return array.astype(dtype, copy=False) if path[-1].key.endswith("kernel") else array
 
-        return devices.place({"params": jax.tree.map_with_path(cast, self.params)}, devices.here())
+        return sharding.place(
+            {"params": jax.tree.map_with_path(cast, self.params)}, sharding.local_mesh()
+        )
 
     @functools.cached_property
     def fingerprint(self) -> str:

@@ -25,7 +25,7 @@ class Sequences:
         return Sequences(self.values, self.first[rows], self.lengths[rows])
 
     @property
-    def lane(self) -> int:
+    def packed_length(self) -> int:
         """A length that every row fits, rounded up so that few shapes are compiled."""
         longest = int(self.lengths.max(initial=1))
         return longest + -longest % 32
@@ -39,23 +39,23 @@ class Sequences:
         """The same rows, with each token's place in `values` instead of the token."""
         return Sequences(np.arange(len(self.values), dtype=np.int32), self.first, self.lengths)
 
-    def batches(self, index: np.ndarray, lane: int | None = None) -> Packed:
+    def batches(self, index: np.ndarray, length: int | None = None) -> Packed:
         """One packed batch for each row of `index`, stacked."""
         if not len(self):  # One blank row, so that the encoding of no rows has its width.
             blank = np.zeros((1, *self.values.shape[1:]), self.values.dtype)
-            return Sequences(blank, np.zeros(1, int), np.ones(1, int)).batches(0 * index, lane)
-        lane = lane or self.lane
+            return Sequences(blank, np.zeros(1, int), np.ones(1, int)).batches(0 * index, length)
+        length = length or self.packed_length
         lengths, starts = self.lengths[index], np.zeros(index.shape, int)
         for batch, start in zip(lengths, starts, strict=True):
-            taken, cells = Queue(batch).take(len(batch), lane)
-            start[taken] = cells
-        lanes = self._lanes(index.shape[1], lane)
-        while lanes * lane <= starts.max():
-            lanes += 1 + lanes // 4
+            taken, found = Queue(batch).take(len(batch), length)
+            start[taken] = found
+        packed_rows = self._packed_rows(index.shape[1], length)
+        while packed_rows * length <= starts.max():
+            packed_rows += 1 + packed_rows // 4
 
-        batch, shape = np.arange(len(index))[:, None], (len(index), lanes, lane)
-        places, cells = np.indices(index.shape)[1], starts + batch * lanes * lane
-        sequence, position = Layout.of(places.ravel(), cells.ravel(), lengths.ravel(), shape)
+        batch, shape = np.arange(len(index))[:, None], (len(index), packed_rows, length)
+        places, offsets = np.indices(index.shape)[1], starts + batch * packed_rows * length
+        sequence, position = Layout.of(places.ravel(), offsets.ravel(), lengths.ravel(), shape)
         first = np.take_along_axis(self.first[index], sequence.reshape(len(index), -1), axis=1)
         values = self.values.take(first.reshape(shape) + position, axis=0)
         ends = np.stack([starts, starts + lengths - 1], axis=2, dtype=np.int32)
@@ -69,7 +69,7 @@ class Sequences:
         counts = (np.bincount(row, minlength=_COUNTED_WORDS)[:_COUNTED_WORDS] for row in rows)
         return np.stack(list(counts), dtype=np.float32)
 
-    def _lanes(self, size: int, lane: int) -> int:
+    def _packed_rows(self, size: int, length: int) -> int:
         """Enough for all but one random batch in many thousands."""
-        cells = size * self.lengths.mean() + 4.5 * size**0.5 * self.lengths.std()
-        return min(size, int(np.ceil(cells / lane)))
+        tokens = size * self.lengths.mean() + 4.5 * size**0.5 * self.lengths.std()
+        return min(size, int(np.ceil(tokens / length)))

@@ -21,7 +21,7 @@ from privjax.progress import progress_bar
 Table = dict[str, Any]
 Vectors = Column | Sentences | Images
 AnyColumn = Vectors | Tokens | Words
-Recall = Callable[[str, Callable[[], Any]], Any]
+Cache = Callable[[str, Callable[[], Any]], Any]
 
 MAX_WIDTH = 100_000
 _COSTLY_ROWS = 4096
@@ -90,7 +90,7 @@ def read(
     columns: Sequence[AnyColumn],
     table: Table,
     progress: bool = False,
-    recall: Recall = lambda name, compute: compute(),
+    cached: Cache = lambda name, compute: compute(),
 ) -> Features:
     """Run text and image models over all rows, once. The rest is read when rows are indexed."""
     count = count_rows(table)
@@ -106,7 +106,7 @@ def read(
         assert isinstance(column, Vectors)
         values = table[column.name]
         if not isinstance(column, Column):
-            values = _costly(column, values, progress, f"column {index}", recall)
+            values = _costly(column, values, progress, f"column {index}", cached)
             column = Column(column.name, column.width)
         plain.append((column, values))
     if (width := sum(column.width for column, _ in plain)) > MAX_WIDTH:
@@ -152,13 +152,13 @@ def rows_of(values: Any, rows: slice | np.ndarray) -> Any:
 
 
 def _costly(
-    column: Sentences | Images, values: Any, progress: bool, name: str, recall: Recall
+    column: Sentences | Images, values: Any, progress: bool, name: str, cached: Cache
 ) -> np.ndarray:
     matrix = allocate((len(values), column.width), np.float32)
     with progress_bar(f"read {column.name}", len(values), progress) as bar:
         for start in range(0, len(values), _COSTLY_ROWS):
             part = rows_of(values, rows := slice(start, start + _COSTLY_ROWS))
-            matrix[rows] = recall(f"{name} {start}", lambda p=part, s=start: column.matrix(p, s))  # type: ignore[misc]
+            matrix[rows] = cached(f"{name} {start}", lambda p=part, s=start: column.matrix(p, s))  # type: ignore[misc]
             bar.update(len(part))
     return matrix
 

@@ -70,18 +70,18 @@ class Sentences(Pretrained):
 
     Attributes:
       idf: each term's weight, and under "" that of a term that training never saw.
-      apart: do not pack texts together, so that none affects even the rounding of another.
+      unpacked: do not pack texts together, so that none affects even the rounding of another.
     """
 
     keep: float | None = None
     idf: dict[str, float] | None = None
-    apart: bool = False
+    unpacked: bool = False
 
     def matrix(self, values: Any, first_row: int = 0) -> np.ndarray:
         texts = as_texts(values)
         if self.keep is not None and self.idf is not None:
             texts = [top_terms(text, self.idf, self.keep) for text in texts]
-        return embed_sentences(texts, self.load(), "bfloat16", apart=self.apart)
+        return embed_sentences(texts, self.load(), "bfloat16", unpacked=self.unpacked)
 
 
 @dataclasses.dataclass(frozen=True)

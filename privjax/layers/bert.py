@@ -12,7 +12,7 @@ from privjax.kernels.attention import attend
 class Bert(nn.Module):
     """Hidden states of BERT, RoBERTa, XLM-R or DistilBERT, which differ only in their tables.
 
-    Several texts may share a lane, and attend only to themselves. Token type embeddings are
+    Several texts may share a row, and attend only to themselves. Token type embeddings are
     folded into the position table, since every token has type 0.
 
     Attributes:
@@ -30,14 +30,14 @@ class Bert(nn.Module):
     dtype: Any = jnp.float32
 
     @nn.compact
-    def __call__(self, ids: jax.Array, position: jax.Array, text: jax.Array) -> jax.Array:
-        """All three have shape (lanes, length); `text` tells whose token each is."""
+    def __call__(self, ids: jax.Array, position: jax.Array, segment: jax.Array) -> jax.Array:
+        """All three have shape (rows, length); `segment` tells whose token each is."""
         x = nn.Embed(self.vocabulary, self.width, name="words")(ids)
         x += nn.Embed(self.positions, self.width, name="positions")(position)
         x = nn.LayerNorm(self.epsilon, name="norm")(x.reshape(-1, self.width))
         for index in range(self.depth):
             layer = _Layer(self.inner_width, self.heads, self.epsilon, self.dtype, name=f"{index}")
-            x = layer(x, text)
+            x = layer(x, segment)
         return x.reshape(*ids.shape, self.width)
 
 
@@ -48,10 +48,10 @@ class _Layer(nn.Module):
     dtype: Any
 
     @nn.compact
-    def __call__(self, x: jax.Array, text: jax.Array) -> jax.Array:
+    def __call__(self, x: jax.Array, segment: jax.Array) -> jax.Array:
         width = x.shape[1]
-        qkv = self._dense("qkv", x, 3 * width).reshape(*text.shape, 3, self.heads, -1)
-        attended = attend(qkv, text, self.dtype).reshape(x.shape)
+        qkv = self._dense("qkv", x, 3 * width).reshape(*segment.shape, 3, self.heads, -1)
+        attended = attend(qkv, segment, self.dtype).reshape(x.shape)
         x = nn.LayerNorm(self.epsilon, name="mix_norm")(x + self._dense("mix", attended, width))
         inner = self._dense("up", x, self.inner_width)
         inner *= 0.5 + 0.5 * jax.lax.erf(

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 
 
 class Packed(NamedTuple):
-    """A batch of sequences, laid end to end in lanes.
+    """A batch of sequences, laid end to end in packed rows.
 
     Attributes:
-      values: shape (lanes, length, ...). What an empty cell holds is never used.
-      sequence: shape (lanes, length): whose token each cell holds, or -1.
-      ends: shape (sequences, 2): each one's first and last cell, counting through the lanes.
+      values: shape (rows, length, ...). What padding holds is never used.
+      sequence: shape (rows, length): whose token each is, or -1.
+      ends: shape (sequences, 2): each one's first and last offset in the flattened rows.
     """
 
     values: Any
@@ -44,8 +44,8 @@ class BiGru(nn.Module):
         gates = jnp.stack([forward, backward[::-1]], axis=1)
         states = _gru(kernel, bias, gates, carries[..., None].astype(jnp.float32))
 
-        lane, time = jnp.divmod(batch.ends, length)
-        final = states[time[:, 1], 0, lane[:, 1]], states[length - 1 - time[:, 0], 1, lane[:, 0]]
+        row, time = jnp.divmod(batch.ends, length)
+        final = states[time[:, 1], 0, row[:, 1]], states[length - 1 - time[:, 0], 1, row[:, 0]]
         return jnp.hstack(final)
 
 
@@ -59,7 +59,7 @@ def _cell(state: jax.Array, inputs: jax.Array, hidden: jax.Array, bias: jax.Arra
 
 @jax.custom_vjp
 def _gru(kernel: jax.Array, bias: jax.Array, gates: jax.Array, carries: jax.Array) -> jax.Array:
-    """All states, of shape (time, direction, lane, width)."""
+    """All states, of shape (time, direction, row, width)."""
 
     def step(state: jax.Array, now: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         state *= now[1]

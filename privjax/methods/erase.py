@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from privjax import devices
+from privjax import sharding
 from privjax.data.rows import Lazy, blocks, sample
 from privjax.game import Players, State, Weights
 from privjax.kernels.gram import gram
@@ -143,7 +143,7 @@ def _plan(job: Job, allowance: float, width: int) -> Fitted:
     rows, stage, groups = sample(job.x, job.seed), job.stage, job.targets.groups
     known = job.on_device(rows)
     held = Validation.of(known.x, known.targets, allowance, job.seed)
-    front = stage.checkpoints.recall("front", lambda: _fit_front(known, held, width))
+    front = stage.checkpoints.cached("front", lambda: _fit_front(known, held, width))
     others = np.setdiff1d(np.flatnonzero(~np.isin(groups, groups[rows[held.test]])), rows)
     train = np.concatenate([rows[held.train], others])
 
@@ -159,7 +159,7 @@ def _plan(job: Job, allowance: float, width: int) -> Fitted:
             trainer, state or stage.start(trainer, job.key), pressure.weights, until
         )
         check = functools.partial(_leaking, known, held, constants, state, failures)
-        leaking = stage.checkpoints.recall(f"round {failures}", check)
+        leaking = stage.checkpoints.cached(f"round {failures}", check)
         if not leaking.any() or failures + 1 == _MAX_ROUNDS:
             break
         pressure = dataclasses.replace(pressure, leaks=(*pressure.leaks, leaking))
@@ -179,7 +179,7 @@ def _leaking(
     given, (params, key) = job.inputs(constants), jax.device_get((state.encoder.average, state.key))
     z = _encode(job.game.players, params, given, key)
     found = held.leaking(np.asarray(z), np.asarray(given.label), failures)
-    return devices.agreed(np.array([name in found for name in job.targets.private], np.float32))
+    return sharding.broadcast(np.array([name in found for name in job.targets.private], np.float32))
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -189,7 +189,7 @@ def _encode(players: Players, params: Params, given: Summary, key: jax.Array) ->
 
 def _fit_front(job: Job, held: "Validation", width: int) -> Constants:
     scouts = _fit_scouts(job, held)
-    return devices.agreed(scouts | _fit_basis(job, scouts, held.train, width))
+    return sharding.broadcast(scouts | _fit_basis(job, scouts, held.train, width))
 
 
 def _fit_scouts(job: Job, held: "Validation") -> Constants:

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import joblib
 import numpy as np
 
-from privjax import devices
+from privjax import sharding
 from privjax.data.rows import Lazy
 from privjax.data.targets import Targets
 from privjax.features.sequences import Sequences
@@ -113,7 +113,7 @@ def play_together(jobs: Sequence[Job]) -> list[Fitted]:
         fitted = Fitted.of({}, trainer.run(state, weights, stack[0].steps))
         return [jax.tree.map(operator.itemgetter(index), fitted) for index in range(size)]
 
-    return list(itertools.chain(*devices.ahead(run, range(0, len(jobs), size), threads)))
+    return list(itertools.chain(*sharding.prefetch(run, range(0, len(jobs), size), threads)))
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from privjax import devices
+from privjax import sharding
 from privjax.audits.report import Report
 from privjax.data.output import write_folder
 from privjax.data.paths import local_path
@@ -133,13 +133,13 @@ class Model:
     def _arrays(self) -> tuple[Fitted, jax.Array, jax.Array]:
         vectors = [column for column in self.columns if isinstance(column, Vectors)]
         steady = [not isinstance(c, Sentences) for c in vectors for _ in range(c.width)]
-        return devices.place((self.fitted, self.secret, np.uint32(steady)), devices.here())  # type: ignore[arg-type]
+        return sharding.place((self.fitted, self.secret, np.uint32(steady)), sharding.local_mesh())  # type: ignore[arg-type]
 
     def _read(self, x: Any, progress: bool = False) -> Features:
         # Under differential privacy a row must not show in the other rows' encodings either.
-        apart = self.epsilon is not None
+        unpacked = self.epsilon is not None
         columns = [
-            dataclasses.replace(c, apart=apart) if isinstance(c, Sentences) else c
+            dataclasses.replace(c, unpacked=unpacked) if isinstance(c, Sentences) else c
             for c in self.columns
         ]
         return read(*select(columns, x), progress)

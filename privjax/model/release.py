@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import joblib
 import numpy as np
 
-from privjax import devices
+from privjax import sharding
 from privjax.data.rows import allocate
 from privjax.features.sequences import Sequences
 from privjax.features.table import Features
@@ -75,7 +75,7 @@ def in_chunks(
     function: Callable[[Chunk], np.ndarray], features: Features, scale: Callable[[Any], np.ndarray]
 ) -> np.ndarray:
     """Apply a row-wise `function` to padded chunks, so that few shapes are ever compiled."""
-    x, mesh, result = features.x, devices.here(), None
+    x, mesh, result = features.x, sharding.local_mesh(), None
     size = mesh.size * _rows_per_device(x, mesh.size)
 
     # Reading a table costs something per column, so several chunks are read at once.
@@ -90,17 +90,19 @@ def in_chunks(
         marks = marks[start : start + size]
         padding = ((0, size - len(marks)), (0, 0))
         if isinstance(x, Sequences):
-            given: Any = block.batches(np.minimum(np.arange(size), len(marks) - 1)[:, None], x.lane)
+            given: Any = block.batches(
+                np.minimum(np.arange(size), len(marks) - 1)[:, None], x.packed_length
+            )
         else:
             given = scale(block[start : start + size])
             given = (np.pad(given, padding) if len(marks) < size else given)[:, None]
-        placed = devices.place(Chunk(given, np.pad(marks, padding)), mesh, axis=0)
+        placed = sharding.place(Chunk(given, np.pad(marks, padding)), mesh, axis=0)
         return function(placed)[: len(marks)]
 
     # Programs that span devices must start in the same order on each, so they get one thread.
     # An accelerator outruns the host, which needs all its cores to check and scale the rows.
     threads = 1 if mesh.size > 1 else 2 if jax.default_backend() == "cpu" else joblib.cpu_count()
-    for start, part in devices.ahead(run, range(0, max(len(x), 1), stride), threads):
+    for start, part in sharding.prefetch(run, range(0, max(len(x), 1), stride), threads):
         result = allocate((len(x), *part.shape[1:]), part.dtype) if result is None else result
         result[start : start + len(part)] = part
     assert result is not None

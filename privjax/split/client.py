@@ -43,9 +43,9 @@ class Client(contextlib.ExitStack):
     def join(self, design: Design, rows: int) -> Player | None:
         """Wait for the turn, and keep it. Return the server's head if it has one."""
         self.design, self.rows = design, rows
-        self.run = self._checkpoints.recall("name", lambda: secrets.token_hex(16))
+        self.run = self._checkpoints.cached("name", lambda: secrets.token_hex(16))
         reply = self._wait_for_turn()
-        self._founder = self._checkpoints.recall("founder", lambda: reply["founder"])
+        self._founder = self._checkpoints.cached("founder", lambda: reply["founder"])
         self._check_founder(reply)
         self.follows = self._founder != self.run
         stop = threading.Event()
@@ -71,7 +71,7 @@ class Client(contextlib.ExitStack):
 
     def finish(self) -> Player:
         """Make the turn count, and return the trained head."""
-        return self.design.head(self._insist("finish", self.first + len(self.traffic))["head"])
+        return self.design.head(self._request("finish", self.first + len(self.traffic))["head"])
 
     def exchange(self, z: Any, label: Any) -> tuple[np.ndarray, np.ndarray]:
         """One step. Exceptions cannot cross XLA, so a failure gives NaN, which stops training."""
@@ -79,7 +79,7 @@ class Client(contextlib.ExitStack):
             z, sent = np.asarray(z), self.traffic[self._step - self.first]
             if self._error is None and np.isfinite(z).all():
                 sent["z"], sent["label"] = z, np.asarray(label)
-                reply = self._insist("step", self._step)
+                reply = self._request("step", self._step)
                 sent["gradient"] = checked_array("gradient", reply["gradient"], z.dtype, z.shape)
                 self._step += 1
                 return reply["gradient"], checked_array("loss", reply["loss"], np.float32, ())
@@ -87,7 +87,7 @@ class Client(contextlib.ExitStack):
             self._error = error
         return np.full(z.shape, np.nan, np.float32), np.full((), np.nan, np.float32)
 
-    def _insist(self, name: str, step: int) -> Message:
+    def _request(self, name: str, step: int) -> Message:
         """Send a request, after whichever earlier steps the server lacks."""
         at = step
         while True:

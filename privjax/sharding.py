@@ -15,19 +15,19 @@ _B = TypeVar("_B")
 
 
 @functools.cache
-def everywhere() -> Mesh:
+def global_mesh() -> Mesh:
     """All devices of all processes. Every process must make the same calls on it."""
     return Mesh(jax.devices(), "rows")
 
 
 @functools.cache
-def here() -> Mesh:
+def local_mesh() -> Mesh:
     """This process's devices."""
     return Mesh(jax.local_devices(), "rows")
 
 
 @functools.cache
-def alone() -> Mesh:
+def single_device_mesh() -> Mesh:
     """This process's first device."""
     return Mesh(jax.local_devices()[:1], "rows")
 
@@ -65,12 +65,12 @@ def place_share(read: Callable[[np.ndarray], Any], index: np.ndarray, mesh: Mesh
     return jax.make_array_from_process_local_data(sharding, read(own))
 
 
-def agreed(value: _A) -> _A:
+def broadcast(value: _A) -> _A:
     """The first process's arrays, so that all processes take the same branch."""
     return multihost_utils.broadcast_one_to_all(value) if jax.process_count() > 1 else value
 
 
-def ahead(function: Callable[[_A], _B], items: Iterable[_A], threads: int = 1) -> Iterator[_B]:
+def prefetch(function: Callable[[_A], _B], items: Iterable[_A], threads: int = 1) -> Iterator[_B]:
     """`map`, with the next results being prepared in threads while this one is used."""
     with ThreadPoolExecutor(threads) as pool:
         pending = []
