@@ -19,11 +19,14 @@ import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import optax
 
+from privjax.layers.modes import passing_mode
 from privjax.layers.networks import Classifier, Mlp
-from privjax.optimizers import Adam, Optimizer, Params, Player
+from privjax.optimizers import TrainState, Variables, adamw
 
-Pullback = Callable[[jax.Array], Params]
+Pullback = Callable[[jax.Array], tuple[Variables, Variables]]
+"""From a gradient at z to the encoder's own gradient, and the statistics of its forward pass."""
 
 
 class Batch(NamedTuple):
@@ -52,9 +55,9 @@ class Losses(NamedTuple):
 class State(NamedTuple):
     step: jax.Array
     key: jax.Array
-    encoder: Player
-    head: Player
-    adversaries: Player
+    encoder: TrainState
+    head: TrainState
+    adversaries: TrainState
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,9 +66,11 @@ class Players:
 
     Attributes:
       encoder: maps a batch of rows to z. It may draw from the "noise" stream, and whatever it
-        sows into the "penalties" collection is added to its loss.
+        sows into the "penalties" collection is added to its loss. It may take a `train` argument,
+        and keep statistics as BatchNorm does.
       head: the task head, without its last linear layer.
       adversary: each attribute's adversary, without its last linear layer.
+      optimizer: any optax transformation, for the encoder and the head.
       adversary_steps: adversary updates per encoder update. With 0 there are no adversaries.
       balanced: adversaries weigh all classes equally, so that rare ones are hidden too.
       given_label: adversaries also see the task label, so the encoder is not charged for what
@@ -75,13 +80,14 @@ class Players:
       warmup: steps over which the adversaries' weights rise from zero.
       draws: in training the encoder returns this many noisy copies of its batch, one after another.
       balanced_task: the head weighs all classes equally.
+      window: a model keeps the average of about so many of the latest steps' parameters.
     """
 
     encoder: nn.Module
     head: nn.Module = dataclasses.field(default_factory=Mlp)
     adversary: nn.Module = dataclasses.field(default_factory=Mlp)
-    optimizer: Optimizer = dataclasses.field(default_factory=Adam)
-    adversary_optimizer: Optimizer = dataclasses.field(default_factory=Adam)
+    optimizer: optax.GradientTransformation = dataclasses.field(default_factory=adamw)
+    adversary_optimizer: optax.GradientTransformation = dataclasses.field(default_factory=adamw)
     adversary_steps: int = 1
     balanced: bool = False
     given_label: bool = False
@@ -89,6 +95,7 @@ class Players:
     warmup: int = 0
     draws: int = 1
     balanced_task: bool = False
+    window: int = 100
 
     def __hash__(self) -> int:
         # `jit` needs a hash, and a module that holds a list, such as `nn.Sequential`, has none.
@@ -128,54 +135,67 @@ class Game:
 
     def init(self, key: jax.Array, batch: Batch) -> State:
         key, first, *keys = jax.random.split(key, 3 + len(self.adversaries))
-        z, encoder = self.players.encoder.init_with_output(
-            {"params": first, **_streams(first)}, batch.x
-        )
+        with passing_mode(train=True):
+            streams = {"params": first, **_streams(first)}
+            z, variables = self.players.encoder.init_with_output(streams, batch.x)
+        encoder = TrainState.of(self.players.optimizer, {"params": variables.get("params", {})})
+        stats = {n: v for n, v in variables.items() if n not in ("params", "penalties")}
         views = self._views(z, self._per_draw(batch))
         adversaries = [a.init(keys[m], views[m]) for m, a in enumerate(self.adversaries)]
         return State(
             step=jnp.zeros((), jnp.int32),
             key=key,
-            encoder=self.players.optimizer.init({"params": encoder.get("params", {})}),
-            head=self.players.optimizer.init(self.head.init(keys[-1], z)),
-            adversaries=self.players.adversary_optimizer.init(adversaries),
+            encoder=encoder._replace(stats=stats),
+            head=TrainState.of(self.players.optimizer, self.head.init(keys[-1], z)),
+            adversaries=TrainState.of(self.players.adversary_optimizer, adversaries),
         )
 
     def step(self, state: State, batch: Batch, weights: Weights) -> tuple[State, Losses]:
         batch = self._per_draw(batch)
         z, penalty, pullback = self.encode(state, batch.x)
-        head, z_gradient, task = self.serve(state.head, z, batch.label)
+        head, z_gradient, task = self.serve(state.head, z, batch.label, state.step)
         state, private = self.absorb(state, batch, weights, z, z_gradient, pullback)
         return state._replace(head=head), self._mean(Losses(task, private, penalty))
 
     def encode(self, state: State, x: Any) -> tuple[jax.Array, jax.Array, Pullback]:
-        """Return z, the encoder's penalty, and a map from a gradient at z to the encoder's own."""
+        """Return z, the encoder's penalty, and the pullback that `absorb` takes."""
         key = jax.random.fold_in(state.key, state.step)
         if self.axis_name:
             key = jax.random.fold_in(key, jax.lax.axis_index(self.axis_name))
-        streams = _streams(key)
+        streams, stats = _streams(key), state.encoder.stats
 
-        def forward(params: Params) -> tuple[jax.Array, jax.Array]:
-            z, sown = self.players.encoder.apply(params, x, rngs=streams, mutable="penalties")
-            return z, sum(jax.tree.leaves(sown), jnp.zeros(()))
+        def forward(params: Variables) -> tuple[Any, Variables]:
+            with passing_mode(train=True):
+                z, updated = self.players.encoder.apply(
+                    params | stats, x, rngs=streams, mutable=["penalties", *stats]
+                )
+            penalty = sum(jax.tree.leaves(updated.get("penalties")), jnp.zeros(()))
+            return (z, penalty), {name: updated[name] for name in stats}
 
-        (z, penalty), vjp = jax.vjp(forward, state.encoder.params)
+        (z, penalty), vjp, updated = jax.vjp(forward, state.encoder.params, has_aux=True)
         chex.assert_rank(z, 2)
-        return z, penalty, lambda z_gradient: vjp((z_gradient, jnp.ones(())))[0]
+        return (
+            z,
+            penalty,
+            lambda z_gradient: (vjp((z_gradient, jnp.ones_like(penalty)))[0], updated),
+        )
 
     def serve(
-        self, head: Player, z: jax.Array, label: jax.Array | None
-    ) -> tuple[Player, jax.Array, jax.Array]:
-        """From z and the label alone: the updated head, the gradient at z, and the loss."""
+        self, head: TrainState, z: jax.Array, label: jax.Array | None, step: Any = jnp.inf
+    ) -> tuple[TrainState, jax.Array, jax.Array]:
+        """From z and the label alone: the updated head, the gradient at z, and the loss.
+
+        `step` lets the average of the head's parameters forget their start sooner.
+        """
         if label is None:
             return head, jnp.zeros_like(z), jnp.zeros(())
 
-        def loss(params: Params, z: jax.Array) -> jax.Array:
+        def loss(params: Variables, z: jax.Array) -> jax.Array:
             logits = self.head.apply(params, z)
             return cross_entropy(logits, label, self.players.balanced_task, self._mean)
 
         value, (gradient, z_gradient) = jax.value_and_grad(loss, (0, 1))(head.params, z)
-        return self.players.optimizer.update(head, self._mean(gradient)), z_gradient, value
+        return self._update(self.players.optimizer, head, gradient, step), z_gradient, value
 
     def absorb(
         self,
@@ -191,15 +211,25 @@ class Game:
         losses = jnp.zeros(0)
         for _ in range(self.players.adversary_steps):
             gradient = jax.grad(lambda p: self._attack(p, z, batch).sum())(adversaries.params)
-            adversaries = self.players.adversary_optimizer.update(adversaries, self._mean(gradient))
+            optimizer = self.players.adversary_optimizer
+            adversaries = self._update(optimizer, adversaries, gradient, state.step)
         if self.adversaries:
             losses, vjp = jax.vjp(lambda z: self._attack(adversaries.params, z, batch), z)
             ramp = jnp.minimum(1, (state.step + 1) / (self.players.warmup + 1))
             z_gradient -= vjp(ramp * weights.private)[0]
-        encoder = self.players.optimizer.update(state.encoder, self._mean(pullback(z_gradient)))
+        gradient, stats = pullback(z_gradient)
+        encoder = state.encoder._replace(stats=stats)
+        encoder = self._update(self.players.optimizer, encoder, gradient, state.step)
         return state._replace(step=state.step + 1, encoder=encoder, adversaries=adversaries), losses
 
-    def _attack(self, params: Params, z: jax.Array, batch: Batch) -> jax.Array:
+    def _update(
+        self, optimizer: optax.GradientTransformation, old: TrainState, gradient: Any, step: Any
+    ) -> TrainState:
+        # Early on the average's window is a quarter of the steps taken.
+        rate = jnp.maximum(1 / self.players.window, 4 / (step + 4.0))
+        return old.update(optimizer, self._mean(gradient), rate)
+
+    def _attack(self, params: Variables, z: jax.Array, batch: Batch) -> jax.Array:
         """Each adversary's loss."""
         loss = functools.partial(cross_entropy, balanced=self.players.balanced, mean=self._mean)
         views = self._views(z, batch)
@@ -244,7 +274,7 @@ def cross_entropy(
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def probabilities(game: Game, head: Params, z: jax.Array) -> jax.Array:
+def probabilities(game: Game, head: Variables, z: jax.Array) -> jax.Array:
     """What a head with these parameters predicts from z."""
     return jax.nn.softmax(jnp.asarray(game.head.apply(head, z)))
 

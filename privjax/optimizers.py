@@ -1,71 +1,72 @@
-"""How a player updates its parameters."""
+"""A network's training state, and the recipes' choices of optax transformation."""
 
-import abc
-import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-Params = Any
+Variables = Any
+
+DESCRIPTIONS: dict[optax.GradientTransformation, tuple[str, dict[str, float]]] = {}
+"""The arguments behind each result of `adamw` and `sgd`, from which a server can make its own."""
 
 
-class Player(NamedTuple):
-    """One network's parameters, their running average, and its optimiser's state."""
-
-    params: Params
-    average: Params
-    optimizer: optax.OptState
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Optimizer(abc.ABC):
-    """An update rule that also averages its iterates, which circle an equilibrium.
+class TrainState(NamedTuple):
+    """One network in training.
 
     Attributes:
-      window: about how many of the latest steps the average covers.
-      l2: the weight of the term `|params|^2 / 2` in the player's loss.
+      average: of the latest `params`. A game's iterates circle its equilibrium, so this is what a
+        model keeps.
+      stats: the collections that the forward pass updates, such as BatchNorm's.
     """
 
-    window: int = 100
-    l2: float = 0.0
+    params: Variables
+    average: Variables
+    opt_state: optax.OptState
+    stats: Variables = None
 
-    def init(self, params: Params) -> Player:
-        return Player(params, jax.tree.map(jnp.copy, params), self.rule().init(params))
+    @classmethod
+    def of(cls, optimizer: optax.GradientTransformation, params: Variables) -> "TrainState":
+        return cls(params, jax.tree.map(jnp.copy, params), optimizer.init(params))
 
-    def update(self, player: Player, gradient: Params) -> Player:
-        if self.l2:
-            gradient = optax.tree.add_scale(gradient, self.l2, player.params)
-        updates, optimizer = self.rule().update(gradient, player.optimizer, player.params)
-        params = optax.apply_updates(player.params, updates)
-        # Early on the window is a quarter of the steps taken, so the start is soon forgotten.
-        count = optax.tree.get(optimizer, "count")
-        rate = jnp.maximum(1 / self.window, 4 / (count + 3))
-        return Player(params, optax.incremental_update(params, player.average, rate), optimizer)
+    @property
+    def variables(self) -> Variables:
+        """For inference."""
+        return self.average | (self.stats or {})
 
-    @abc.abstractmethod
-    def rule(self) -> optax.GradientTransformation:
-        """A transformation whose state has one step count."""
-
-
-@dataclasses.dataclass(frozen=True)
-class Adam(Optimizer):
-    """AdamW."""
-
-    learning_rate: float = 2e-3
-    momentum: float = 0.9
-    weight_decay: float = 1e-2
-
-    def rule(self) -> optax.GradientTransformation:
-        return optax.adamw(self.learning_rate, self.momentum, weight_decay=self.weight_decay)
+    def update(
+        self, optimizer: optax.GradientTransformation, gradient: Variables, rate: Any
+    ) -> "TrainState":
+        """Take a step, and move the average towards its result by the share `rate`."""
+        updates, opt_state = optimizer.update(gradient, self.opt_state, self.params)
+        params = optax.apply_updates(self.params, updates)
+        average = optax.incremental_update(params, self.average, rate)
+        return TrainState(params, average, opt_state, self.stats)
 
 
-@dataclasses.dataclass(frozen=True)
-class Sgd(Optimizer):
-    """Plain gradient descent."""
+# Transformations compare by identity. Cached, equal recipes share their compiled steps.
+@functools.cache
+def adamw(
+    learning_rate: float = 2e-3, momentum: float = 0.9, weight_decay: float = 1e-2, l2: float = 0.0
+) -> optax.GradientTransformation:
+    """`optax.adamw`, on the loss plus `l2 * |params|^2 / 2`."""
+    rule = optax.adamw(learning_rate, momentum, weight_decay=weight_decay)
+    settings = {"learning_rate": learning_rate, "momentum": momentum, "weight_decay": weight_decay}
+    return _described(rule, "Adam", l2=l2, **settings)
 
-    learning_rate: float = 0.1
 
-    def rule(self) -> optax.GradientTransformation:
-        return optax.sgd(optax.constant_schedule(self.learning_rate))
+@functools.cache
+def sgd(learning_rate: float, l2: float = 0.0) -> optax.GradientTransformation:
+    """`optax.sgd`, on the loss plus `l2 * |params|^2 / 2`."""
+    rule = optax.sgd(optax.constant_schedule(learning_rate))
+    return _described(rule, "Sgd", l2=l2, learning_rate=learning_rate)
+
+
+def _described(
+    rule: optax.GradientTransformation, name: str, **settings: float
+) -> optax.GradientTransformation:
+    rule = optax.chain(optax.add_decayed_weights(settings["l2"]), rule) if settings["l2"] else rule
+    DESCRIPTIONS[rule] = name, settings
+    return rule

@@ -31,7 +31,7 @@ from privjax.features.table import (
 from privjax.features.text import Reading
 from privjax.game import Batch, Game, Players, Weights
 from privjax.methods.method import Method
-from privjax.optimizers import Adam
+from privjax.optimizers import adamw
 from privjax.running import Runner
 
 Names = str | Collection[str]
@@ -171,7 +171,7 @@ class Inputs:
         centre = pixels[train[:: 1 + len(train) // 4096]].mean(axis=(0, 1, 2)) / 255
         column = images.Images(name, _CNN_WIDTHS[len(centre)], centre.tolist())
         steps = min(50 * max(_CNN_EPOCHS * len(train) // _CNN_BATCH // 50, 4), _CNN_MAX_STEPS)
-        game = Game(Players(column.cnn, optimizer=Adam(1e-3), adversary_steps=0), label.size)
+        game = Game(Players(column.cnn, optimizer=adamw(1e-3), adversary_steps=0), label.size)
         weights = Weights(np.float32(1), np.zeros(0, np.float32))  # type: ignore[arg-type]
         local = dataclasses.replace(runner, client=None)
         with local.stage(stage_name, self.targets, steps) as stage:
@@ -180,4 +180,4 @@ class Inputs:
             )
             state = stage.start(trainer, jax.random.key(np.uint32(seed)))
             state = stage.conclude(trainer, state, weights, 0, steps)
-        return dataclasses.replace(column, params=jax.device_get(state.encoder.average))
+        return dataclasses.replace(column, params=jax.device_get(state.encoder.variables))

@@ -9,13 +9,12 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.special import log_softmax
 
 from privjax import sharding
 from privjax.data.targets import Target
 from privjax.game import Batch, Game, Players, Weights
 from privjax.layers.networks import Classifier, Mlp
-from privjax.optimizers import Adam, Params
+from privjax.optimizers import Variables, adamw
 from privjax.training import STEPS_PER_CALL, Trainer
 
 _CLASS_PADDING = 16  # Targets with about as many classes share one compilation.
@@ -49,15 +48,17 @@ class Probe:
         target: Target,
         train: np.ndarray,
         check: np.ndarray,
-    ) -> Params:
+    ) -> Variables:
         """Fit on `train`, and stop by the `check` rows, or by `train` if none has a value.
 
         A stack of encodings of the same rows gives a stack of classifiers, trained at once.
         """
         train, check, classes = target.known(train), target.known(check), target.size
         check = np.resize(check if len(check) else train, _ROWS_AT_ONCE)
-        optimizer = Adam(weight_decay=self.weight_decay, window=STEPS_PER_CALL)
-        players = Players(_Jitter(self.jitter), Mlp(self.hidden), optimizer=optimizer)
+        optimizer = adamw(weight_decay=self.weight_decay)
+        players = Players(
+            _Jitter(self.jitter), Mlp(self.hidden), optimizer=optimizer, window=STEPS_PER_CALL
+        )
         game = Game(players, classes + -classes % _CLASS_PADDING)
         (flat, first), stack = _flattened(x), x.shape[:-2]
         data = Batch(flat, np.tile(target.codes, first.size))
@@ -70,9 +71,8 @@ class Probe:
             state = trainer.run(state, weights, rounds * STEPS_PER_CALL)
             logits = _logits(game.head, state.head.average, trainer.data.x, first + check)
             logits, now = jax.device_get((logits, state.head.average))
-            loss = -log_softmax(logits, -1)[..., np.arange(len(check)), target.codes[check]].mean(
-                -1
-            )
+            truth = logits[..., np.arange(len(check)), target.codes[check]]
+            loss = (np.logaddexp.reduce(logits, axis=-1) - truth).mean(axis=-1)
             better = loss <= least
             best = jax.tree.map(functools.partial(_where, better), now, best or now)
             least, idle = np.minimum(loss, least), np.where(loss < least, 0, idle + 1)
@@ -83,12 +83,12 @@ class Probe:
         last |= {"rows": last["rows"][..., :classes, :], "bias": last["bias"][..., :classes]}
         return best
 
-    def logits(self, params: Params, x: jax.Array) -> jax.Array:
+    def logits(self, params: Variables, x: jax.Array) -> jax.Array:
         """As a pure function."""
         network = Classifier(Mlp(self.hidden), len(params["params"]["bias"]))
         return jnp.asarray(network.apply(params, x))
 
-    def predict(self, params: Params, x: jax.Array | np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def predict(self, params: Variables, x: jax.Array | np.ndarray, rows: np.ndarray) -> np.ndarray:
         """The logits of some `rows`, by the program that `fit` compiled for such an `x`."""
         last = params["params"]
         *stack, classes = last["bias"].shape
@@ -115,6 +115,6 @@ def _where(chosen: np.ndarray, new: np.ndarray, old: np.ndarray) -> np.ndarray:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _logits(network: Classifier, params: Params, x: jax.Array, rows: jax.Array) -> jax.Array:
+def _logits(network: Classifier, params: Variables, x: jax.Array, rows: jax.Array) -> jax.Array:
     apply = jax.vmap(network.apply) if rows.ndim > 1 else network.apply
     return jnp.asarray(apply(params, x[rows]))

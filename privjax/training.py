@@ -16,7 +16,7 @@ from privjax.data.rows import Lazy
 from privjax.features.sequences import Sequences
 from privjax.game import Batch, Game, Losses, State, Weights
 from privjax.kernels.search import gather
-from privjax.layers.networks import computing_in
+from privjax.layers.modes import computing_in
 
 STEPS_PER_CALL = 50
 _SECONDS_BETWEEN_WAITS = 0.1
@@ -219,6 +219,6 @@ def _scan(
 
     with computing_in(dtype):
         state, losses = jax.lax.scan(step, state, feed.steps())
-    watched = jax.tree.leaves((losses, state.encoder.average, state.head.average))
+    watched = jax.tree.leaves((losses, state.encoder.variables, state.head.average))
     finite = jnp.isfinite(sum(leaf.sum() for leaf in watched))
     return lay_out((state, jax.tree.map(lambda a: a.mean(axis=0), losses), finite), None)

@@ -47,7 +47,7 @@ def test_encoder_descends_the_signed_objective_and_adversaries_their_own_loss(ba
         return WEIGHTS.task * task - WEIGHTS.private @ attack(after.adversaries.params, z)
 
     # After one step, Adam's first moment is a tenth of the gradient.
-    taken = optax.tree.scale(10, optax.tree.get(after.encoder.optimizer, "mu"))
+    taken = optax.tree.scale(10, optax.tree.get(after.encoder.opt_state, "mu"))
     chex.assert_trees_all_close(taken, jax.grad(objective)(before.encoder.params), atol=1e-5)
     z = GAME.players.encoder.apply(before.encoder.params, batch.x)
     assert (attack(after.adversaries.params, z) < attack(before.adversaries.params, z)).all()

@@ -15,6 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 import privjax
 from privjax import methods
+from privjax.optimizers import TrainState
 from privjax.split import Server, messages, serve
 from privjax.split.messages import Design, head_arrays
 from privjax.split.server import Service
@@ -154,7 +155,7 @@ def test_the_wire_leaks_if_it_is_used_from_the_start_and_not_by_default(
 def service(tmp_path):
     """A service in the middle of a turn."""
     service, game = Service(tmp_path / "head", patience=30), DESIGN.game
-    head = game.players.optimizer.init(game.head.init(jax.random.key(0), Z))
+    head = TrainState.of(game.players.optimizer, game.head.init(jax.random.key(0), Z))
     service.answer("join", {"run": "r", "design": dataclasses.asdict(DESIGN), "rows": 3})
     service.answer("begin", {"run": "r", "step": 5, "head": head_arrays(head)})
     return service

@@ -2,7 +2,8 @@
 
 from privjax.layers.laplace import Laplace, clip_l1, laplace_noise
 from privjax.layers.mask import GumbelTopK, gumbel_top_k, hard_top_k
-from privjax.layers.networks import Mlp, is_training
+from privjax.layers.modes import is_training
+from privjax.layers.networks import Mlp
 
 __all__ = [
     "GumbelTopK",

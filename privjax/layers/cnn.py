@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from privjax.layers.networks import is_training
+from privjax.layers.modes import is_training
 
 
 class Cnn(nn.Module):

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from privjax.layers.mask import GumbelTopK
-from privjax.layers.networks import Mlp, is_training
+from privjax.layers.modes import is_training
+from privjax.layers.networks import Mlp
 
 _BOUND = 8.0
 _BLOCK = 512

@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from privjax.layers.networks import is_training
+from privjax.layers.modes import is_training
 
 SENSITIVITY = 2  # Two points of the unit L1 ball are at most this far apart.
 

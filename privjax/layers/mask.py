@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from privjax.kernels.search import gather, kth_largest, ordinals, search_sorted
-from privjax.layers.networks import is_training
+from privjax.layers.modes import is_training
 
 _NEGLIGIBLE_WEIGHT = 1e-3
 

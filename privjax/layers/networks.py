@@ -1,38 +1,8 @@
 """The plain network that most players are made of."""
 
-import contextlib
-from collections.abc import Callable
-from typing import Any
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-
-
-def is_training(module: nn.Module) -> bool:
-    """Whether `module` runs in a training step.
-
-    An encoder may draw from two random streams. "noise" exists in training and at release;
-    "dropout" exists in training only.
-    """
-    return module.has_rng("dropout")
-
-
-def computing_in(dtype: str) -> contextlib.AbstractContextManager[Any]:
-    """While tracing, run every dense and convolutional layer in `dtype`, whoever built it.
-
-    Parameters and what passes between layers stay float32, and so do masks, noise and losses.
-    """
-
-    def intercept(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
-        if not (
-            isinstance(context.module, nn.Dense | nn.Conv) and context.method_name == "__call__"
-        ):
-            return call(*args, **kwargs)
-        object.__setattr__(context.module, "dtype", dtype)  # A bound copy, not the user's module.
-        return call(*args, **kwargs).astype(jnp.float32)
-
-    return contextlib.nullcontext() if dtype == "float32" else nn.intercept_methods(intercept)
 
 
 class Mlp(nn.Module):

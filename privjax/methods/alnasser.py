@@ -9,7 +9,8 @@ from privjax.layers.laplace import Laplace
 from privjax.layers.networks import Mlp
 from privjax.layers.sequences import BiGru, TextCnn
 from privjax.methods.method import Gamma, Method, recipe
-from privjax.optimizers import Adam, Sgd
+from privjax.optimizers import adamw
+from privjax.optimizers import sgd as plain_sgd
 
 
 @recipe
@@ -43,8 +44,8 @@ def dp_bert(
     players = Players(
         Laplace(Mlp(), epsilon, draws),
         adversary=Mlp((32,)),
-        optimizer=Adam(learning_rate, l2=l2),
-        adversary_optimizer=Adam(2 * learning_rate, momentum=0.5),
+        optimizer=adamw(learning_rate, l2=l2),
+        adversary_optimizer=adamw(2 * learning_rate, momentum=0.5),
         adversary_steps=int(alpha > 0),
         balanced=True,
         given_label=True,
@@ -57,7 +58,7 @@ def dp_bert(
 @recipe
 def original_bert(*, l2: float = 1e-3, learning_rate: float = 2e-3) -> Method:
     """`dp_bert` without noise or adversaries: the vector as it is. It hides nothing."""
-    players = Players(Mlp(), optimizer=Adam(learning_rate, l2=l2), adversary_steps=0)
+    players = Players(Mlp(), optimizer=adamw(learning_rate, l2=l2), adversary_steps=0)
     return Method(players, steps=1500, keeps_space=True)
 
 
@@ -77,13 +78,13 @@ def ppsl(
     The head, with one hidden layer, is the server's. `alpha=0` is the baseline "Original". The
     dissertation has `l2=0.01, sgd=True, noise=0`, and batches of 32.
     """
-    optimizer = (Sgd if sgd else Adam)(learning_rate, l2=l2)
+    optimizer = (plain_sgd if sgd else adamw)(learning_rate, l2=l2)
     players = Players(
         Code(BiGru(64), layers, width, noise),
         head=Mlp((64,)),
         adversary=Mlp((64, 64)),
         optimizer=optimizer,
-        adversary_optimizer=optimizer if sgd else Adam(2 * learning_rate, momentum=0.5),
+        adversary_optimizer=optimizer if sgd else adamw(2 * learning_rate, momentum=0.5),
         adversary_steps=int(alpha > 0),
         balanced=True,
         given_label=True,
@@ -102,7 +103,7 @@ def adv_all(*, gamma: Gamma = 1e-3, width: int = 300, learning_rate: float = 1e-
         TextCnn(VOCABULARY),
         head=Mlp((width,)),
         adversary=Mlp((width,)),
-        optimizer=Adam(learning_rate),
-        adversary_optimizer=Adam(learning_rate),
+        optimizer=adamw(learning_rate),
+        adversary_optimizer=adamw(learning_rate),
     )
     return Method(players, gamma, steps=800, batch_size=64, reading=Reading("word"))

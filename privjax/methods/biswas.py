@@ -7,7 +7,7 @@ from privjax.game import Players
 from privjax.layers.encoders import Selective
 from privjax.layers.mask import GumbelTopK
 from privjax.methods.method import Gamma, Method, recipe
-from privjax.optimizers import Adam
+from privjax.optimizers import adamw
 
 
 @recipe
@@ -70,7 +70,7 @@ def l2x_mt(
 def _players(encoder: nn.Module, learning_rate: float, adversary_steps: int) -> Players:
     return Players(
         encoder,
-        optimizer=Adam(learning_rate),
-        adversary_optimizer=Adam(5 * learning_rate, momentum=0.5),
+        optimizer=adamw(learning_rate),
+        adversary_optimizer=adamw(5 * learning_rate, momentum=0.5),
         adversary_steps=adversary_steps,
     )

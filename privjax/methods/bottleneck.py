@@ -4,7 +4,7 @@ from privjax.game import Players
 from privjax.layers.encoders import Bottleneck
 from privjax.layers.networks import Mlp
 from privjax.methods.method import Gamma, Method, recipe
-from privjax.optimizers import Adam
+from privjax.optimizers import adamw
 
 
 @recipe
@@ -24,8 +24,8 @@ def bottleneck(
     players = Players(
         Bottleneck(width, noise, levels),
         adversary=Mlp((64, 64)),
-        optimizer=Adam(learning_rate, weight_decay=0.1),
-        adversary_optimizer=Adam(2 * learning_rate, momentum=0.5),
+        optimizer=adamw(learning_rate, weight_decay=0.1),
+        adversary_optimizer=adamw(2 * learning_rate, momentum=0.5),
         balanced=True,
         given_label=True,
         chained=True,

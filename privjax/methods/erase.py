@@ -17,7 +17,7 @@ from privjax.layers.encoders import Summary, Transport
 from privjax.layers.networks import QuadraticMlp
 from privjax.methods.job import Constants, Fitted, Job
 from privjax.methods.method import Method, recipe
-from privjax.optimizers import Adam, Params
+from privjax.optimizers import Variables, adamw
 from privjax.probes import Probe
 
 if TYPE_CHECKING:
@@ -58,8 +58,9 @@ def erase(*, allowance: float = _ALLOWANCE, width: int = 32) -> Method:
         adversary=_ADVERSARY,
         # Momentum widens the circles that the players run in. Strong decay keeps the adversaries
         # from memorising rows, which the encoder would answer by throwing information away.
-        optimizer=Adam(3e-3, momentum=0.0, window=200),
-        adversary_optimizer=Adam(3e-3, momentum=0.0, weight_decay=0.8),
+        optimizer=adamw(3e-3, momentum=0.0),
+        window=200,
+        adversary_optimizer=adamw(3e-3, momentum=0.0, weight_decay=0.8),
         balanced=True,
         chained=True,
         warmup=300,
@@ -176,14 +177,17 @@ def _leaking(
     job: Job, held: "Validation", constants: Constants, state: State, failures: int
 ) -> np.ndarray:
     """For each attribute, whether fresh attackers find it in what would be released now."""
-    given, (params, key) = job.inputs(constants), jax.device_get((state.encoder.average, state.key))
+    given, (params, key) = (
+        job.inputs(constants),
+        jax.device_get((state.encoder.variables, state.key)),
+    )
     z = _encode(job.game.players, params, given, key)
     found = held.leaking(np.asarray(z), np.asarray(given.label), failures)
     return sharding.broadcast(np.array([name in found for name in job.targets.private], np.float32))
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _encode(players: Players, params: Params, given: Summary, key: jax.Array) -> Any:
+def _encode(players: Players, params: Variables, given: Summary, key: jax.Array) -> Any:
     return players.encoder.apply(params, given, rngs={"noise": key})
 
 

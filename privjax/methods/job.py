@@ -18,7 +18,7 @@ from privjax.data.rows import Lazy
 from privjax.data.targets import Targets
 from privjax.features.sequences import Sequences
 from privjax.game import Batch, Game, State, Weights
-from privjax.optimizers import Params
+from privjax.optimizers import Variables
 from privjax.running import Stage
 from privjax.training import Trainer
 
@@ -31,12 +31,12 @@ class Fitted(NamedTuple):
     """Every array that training produces."""
 
     constants: Constants
-    encoder: Params
-    head: Params
+    encoder: Variables
+    head: Variables
 
     @classmethod
     def of(cls, constants: Constants, state: State) -> "Fitted":
-        return cls(*jax.device_get((constants, state.encoder.average, state.head.average)))
+        return cls(*jax.device_get((constants, state.encoder.variables, state.head.average)))
 
 
 def unchanged(constants: Constants, x: Any, key: jax.Array) -> Any:

@@ -59,6 +59,14 @@ class Method:
         # What is wrong whatever the data is refused at once.
         self.weights(list(self.gamma) if isinstance(self.gamma, Mapping) else [""])
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A recipe is pickled by its name and settings, as optax transformations cannot be."""
+        return (
+            (from_recipe, (self.name, self.settings))
+            if self.name
+            else super().__reduce_ex__(protocol)
+        )
+
     def game(self, classes: int, attributes: Sequence[int] = ()) -> Game:
         """The pure `init` and `step` pair, for a label and attributes with so many classes."""
         return Game(self.tailor(self.players, classes), classes, tuple(attributes))

@@ -20,6 +20,7 @@ from privjax.features.sequences import Sequences
 from privjax.features.table import Features
 from privjax.game import Players
 from privjax.layers.laplace import Laplace
+from privjax.layers.modes import passing_mode
 from privjax.methods.job import Fitted, Front
 
 _CELLS_PER_UNIT = 16  # Rows that differ by rounding error almost always share their cells.
@@ -67,7 +68,7 @@ def release(
         return z[0], sown.get("intermediates", {})
 
     # Accelerators would otherwise round operands, and rounding error can carry what was erased.
-    with jax.default_matmul_precision("highest"):
+    with jax.default_matmul_precision("highest"), passing_mode(train=False):
         return jax.vmap(encode)(*chunk)
 
 

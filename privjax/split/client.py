@@ -16,7 +16,7 @@ from jax.experimental import io_callback
 from privjax.checkpoints import Checkpoints
 from privjax.data.rows import allocate
 from privjax.game import Game
-from privjax.optimizers import Player
+from privjax.optimizers import TrainState
 from privjax.split.messages import Design, Message, checked_array, head_arrays
 from privjax.split.server import PREDICTED_ROWS
 from privjax.split.transport import Channel, Server
@@ -40,7 +40,7 @@ class Client(contextlib.ExitStack):
         self.channel.call("ping")
         self._error: BaseException | None = None
 
-    def join(self, design: Design, rows: int) -> Player | None:
+    def join(self, design: Design, rows: int) -> TrainState | None:
         """Wait for the turn, and keep it. Return the server's head if it has one."""
         self.design, self.rows = design, rows
         self.run = self._checkpoints.cached("name", lambda: secrets.token_hex(16))
@@ -59,7 +59,7 @@ class Client(contextlib.ExitStack):
 
     @contextlib.contextmanager
     def together(
-        self, game: Game, head: Player, first: int, now: int, until: int
+        self, game: Game, head: TrainState, first: int, now: int, until: int
     ) -> Iterator[Game]:
         """The game for steps `first` to `until`, of which those before `now` are done."""
         self.first, self._step, self._start = first, now, head_arrays(head)
@@ -69,7 +69,7 @@ class Client(contextlib.ExitStack):
         except FloatingPointError as error:
             raise self._error or error from None
 
-    def finish(self) -> Player:
+    def finish(self) -> TrainState:
         """Make the turn count, and return the trained head."""
         return self.design.head(self._request("finish", self.first + len(self.traffic))["head"])
 
@@ -155,7 +155,9 @@ def predict(server: Server | str, classes: np.ndarray, z: np.ndarray) -> np.ndar
 class _Following(Game):
     """The head stays as the server has it, so the encoder learns the code that it reads."""
 
-    def serve(self, head: Player, z: jax.Array, label: Any) -> tuple[Player, jax.Array, jax.Array]:
+    def serve(
+        self, head: TrainState, z: jax.Array, label: Any, step: Any = None
+    ) -> tuple[TrainState, jax.Array, jax.Array]:
         return head, *super().serve(head, z, label)[1:]
 
 
@@ -163,7 +165,9 @@ class _Following(Game):
 class _Remote(Game):
     client: Client = dataclasses.field(kw_only=True)
 
-    def serve(self, head: Player, z: jax.Array, label: Any) -> tuple[Player, jax.Array, jax.Array]:
+    def serve(
+        self, head: TrainState, z: jax.Array, label: Any, step: Any = None
+    ) -> tuple[TrainState, jax.Array, jax.Array]:
         shapes = jax.ShapeDtypeStruct(z.shape, np.float32), jax.ShapeDtypeStruct((), np.float32)
         gradient, loss = io_callback(self.client.exchange, shapes, z, label, ordered=True)
         return head, gradient, loss

@@ -12,7 +12,7 @@ import safetensors.numpy
 
 from privjax.game import Game, Players
 from privjax.layers.networks import Mlp
-from privjax.optimizers import Adam, Player, Sgd
+from privjax.optimizers import DESCRIPTIONS, TrainState, adamw, sgd
 
 Message = dict[str, Any]
 
@@ -29,7 +29,7 @@ REQUESTS = {
 MAX_BYTES = 2**26
 MAX_PARAMETERS = 2**21
 MAX_VALUES = 2**23  # In one layer's activations for one request.
-_OPTIMIZERS = {"Adam": Adam, "Sgd": Sgd}
+_OPTIMIZERS = {"Adam": adamw, "Sgd": sgd}
 
 
 def encode(message: Message) -> bytes:
@@ -73,11 +73,14 @@ class Design:
 
     @classmethod
     def of(cls, players: Players, width: int, classes: np.ndarray) -> "Design":
-        head, optimizer = players.head, players.optimizer
-        if type(head) is not Mlp or head.outputs or type(optimizer) not in _OPTIMIZERS.values():
-            raise ValueError("a server runs only a head of the form Mlp(hidden), by Adam or Sgd")
-        name, settings = type(optimizer).__name__, dataclasses.asdict(optimizer)
-        names = list(map(str, classes))
+        head, names = players.head, list(map(str, classes))
+        if type(head) is not Mlp or head.outputs or players.optimizer not in DESCRIPTIONS:
+            raise ValueError(
+                "a server runs only a head of the form Mlp(hidden), by the default optimizer or "
+                "one from privjax.optimizers"
+            )
+        name, settings = DESCRIPTIONS[players.optimizer]
+        settings = settings | {"window": players.window}
         return cls(width, list(head.hidden), names, players.balanced_task, name, settings)
 
     @classmethod
@@ -90,7 +93,7 @@ class Design:
                 all(type(size) is int and size > 0 for size in (*sizes, rows))
                 and all(type(name) is str for name in design.classes)
                 and all(0 <= value <= 1e6 for value in design.settings.values())
-                and design.game.players.optimizer.window >= 1
+                and design.game.players.window >= 1
             )
         except (TypeError, KeyError, AttributeError):
             sound = False
@@ -106,15 +109,17 @@ class Design:
 
     @property
     def game(self) -> Game:
-        optimizer = _OPTIMIZERS[self.optimizer](**self.settings)
-        head, balanced = Mlp(tuple(self.hidden)), bool(self.balanced)
-        players = Players(Mlp(), head, optimizer=optimizer, balanced_task=balanced)
+        settings, head = dict(self.settings), Mlp(tuple(self.hidden))
+        options: Any = {"window": settings.pop("window"), "balanced_task": bool(self.balanced)}
+        players = Players(Mlp(), head, optimizer=_OPTIMIZERS[self.optimizer](**settings), **options)
         return Game(players, len(self.classes))
 
-    def head(self, arrays: Any) -> Player:
+    def head(self, arrays: Any) -> TrainState:
         """`arrays` as a head of this design, if they are its arrays and finite."""
         game, z = self.game, np.zeros((1, self.width), np.float32)
-        shapes = jax.eval_shape(lambda: game.players.optimizer.init(game.head.init(_key(), z)))
+        shapes = jax.eval_shape(
+            lambda: TrainState.of(game.players.optimizer, game.head.init(jax.random.key(0), z))
+        )
         wanted, tree = jax.tree.flatten(shapes)
         if not isinstance(arrays, list) or len(arrays) != len(wanted):
             raise ValueError(f"the head must consist of {len(wanted)} arrays")
@@ -124,7 +129,7 @@ class Design:
         )
 
 
-def head_arrays(head: Player) -> list[np.ndarray]:
+def head_arrays(head: TrainState) -> list[np.ndarray]:
     return [np.asarray(leaf) for leaf in jax.tree.leaves(head)]
 
 
@@ -134,7 +139,3 @@ def checked_array(name: str, array: Any, dtype: Any, shape: tuple[int, ...]) -> 
     if not np.isfinite(array).all():
         raise ValueError(f"{name} is not finite")
     return array
-
-
-def _key() -> jax.Array:
-    return jax.random.key(0)

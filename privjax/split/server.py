@@ -20,7 +20,7 @@ import numpy as np
 from privjax.data.output import check_free, staged
 from privjax.data.paths import local_path
 from privjax.game import Game, probabilities
-from privjax.optimizers import Player
+from privjax.optimizers import TrainState
 from privjax.split import messages, transport
 from privjax.split.messages import REQUESTS, Design, Message, checked_array, head_arrays
 
@@ -73,8 +73,8 @@ class _Turn:
     rows: int
     first: int = -1
     step: int = -1
-    start: Player | None = None
-    head: Player | None = None
+    start: TrainState | None = None
+    head: TrainState | None = None
     last: tuple[bytes, Message] | None = None
     heard: float = dataclasses.field(default_factory=time.monotonic)
 
@@ -89,7 +89,7 @@ class Service:
     def __init__(self, file: Path, patience: float) -> None:
         self.file, self.patience, self._lock = file, patience, threading.Lock()
         self.design: Design | None = None
-        self.head: Player | None = None
+        self.head: TrainState | None = None
         self.finished: list[str] = []
         self.turn: _Turn | None = None
         self._saved_at = 0.0
@@ -150,7 +150,7 @@ class Service:
             return turn.last[1]
         if elsewhere := self._seek(turn, step):
             return elsewhere
-        head, gradient, loss, finite = _serve(turn.game, turn.head, z, label)
+        head, gradient, loss, finite = _serve(turn.game, turn.head, z, label, step)
         if not np.asarray(finite):
             raise ValueError("this step would leave the head no longer finite")
         reply = {"gradient": np.asarray(gradient), "loss": np.asarray(loss)}
@@ -223,6 +223,8 @@ def _check_z(z: Any, shape: tuple[int, int]) -> None:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _serve(game: Game, head: Player, z: jax.Array, label: jax.Array) -> tuple[Any, ...]:
-    result = game.serve(head, z, label)
+def _serve(
+    game: Game, head: TrainState, z: jax.Array, label: jax.Array, step: int
+) -> tuple[Any, ...]:
+    result = game.serve(head, z, label, step)
     return *result, jnp.isfinite(sum(leaf.sum() for leaf in jax.tree.leaves(result)))
