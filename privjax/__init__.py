@@ -7,12 +7,12 @@ if TYPE_CHECKING:
     from privjax import datasets, game, layers, methods, metrics, split
     from privjax.audits.audit import audit
     from privjax.audits.report import Report
-    from privjax.data.tables import read_table
+    from privjax.data.files import read_table
     from privjax.estimator import PrivacyEncoder
     from privjax.features.embedding import embed_text
-    from privjax.fitting import fit
+    from privjax.fitting.fit import fit
+    from privjax.fitting.many import fit_many
     from privjax.model.model import Model, load
-    from privjax.stacking import fit_many
     from privjax.sweeping import sweep
 
 __all__ = [
@@ -41,10 +41,10 @@ _HOMES = {
     "Report": "audits.report",
     "audit": "audits.audit",
     "embed_text": "features.embedding",
-    "fit": "fitting",
-    "fit_many": "stacking",
+    "fit": "fitting.fit",
+    "fit_many": "fitting.many",
     "load": "model.model",
-    "read_table": "data.tables",
+    "read_table": "data.files",
     "sweep": "sweeping",
 }
 

@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from privjax.data.containers import as_column, is_frame, is_table
-from privjax.fitting import fit
+from privjax.fitting.fit import fit
 from privjax.methods.method import from_recipe
 
 

@@ -13,7 +13,7 @@ from jax.sharding import Mesh
 
 from privjax import sharding
 from privjax.checkpoints import Checkpoints
-from privjax.data.targets import Targets
+from privjax.data.dataset import Dataset
 from privjax.game import Batch, Game, Losses, State, Weights
 from privjax.progress import progress_bar
 from privjax.split.client import Client
@@ -38,7 +38,7 @@ class Runner:
     progress: bool = False
 
     @contextlib.contextmanager
-    def stage(self, name: str, targets: Targets, steps: int) -> Iterator["Stage"]:
+    def stage(self, name: str, targets: Dataset, steps: int) -> Iterator["Stage"]:
         """The training of one game, which is expected to take about `steps` steps."""
         with contextlib.ExitStack() as stack:
             bar, writer = stack.enter_context(progress_bar(name, steps, self.progress)), None
@@ -56,7 +56,7 @@ class Stage:
       traffic: set by `conclude` if there is a server.
     """
 
-    def __init__(self, name: str, runner: Runner, targets: Targets, bar: Any, writer: Any) -> None:
+    def __init__(self, name: str, runner: Runner, targets: Dataset, bar: Any, writer: Any) -> None:
         self.name, self.checkpoints = name, runner.checkpoints
         self.traffic: Traffic | None = None
         self._client, self._dtype = runner.client, runner.dtype

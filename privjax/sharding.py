@@ -49,10 +49,10 @@ def place(tree: Any, mesh: Mesh, axis: int | None = None) -> Any:
     )
 
 
-def have_room(array: np.ndarray) -> bool:
-    """Whether each device can hold a copy. One that shares the host's memory takes no file."""
+def have_room(size: int, on_disk: bool = False) -> bool:
+    """Whether each device can hold so many bytes. One in the host's memory takes none from disk."""
     limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
-    return array.nbytes < limit / 4 if limit else not isinstance(array, np.memmap)
+    return size < limit / 4 if limit else not on_disk
 
 
 def place_share(read: Callable[[np.ndarray], Any], index: np.ndarray, mesh: Mesh, axis: int) -> Any:

@@ -12,16 +12,16 @@ import pandas as pd
 from privjax.audits import pages
 from privjax.audits.report import MARGIN, Report, table
 from privjax.audits.screen import screen
+from privjax.data.dataset import Dataset, Names
 from privjax.data.output import to_csv, write_folder
 from privjax.data.paths import local_path
-from privjax.fitting import Schedule, audit_model
+from privjax.fitting.fit import Schedule, audit_model
+from privjax.fitting.many import fit_all
 from privjax.methods.method import from_recipe
 from privjax.model.model import Model
-from privjax.preparing import Inputs, Names
 from privjax.progress import progress_bar
 from privjax.running import Runner
 from privjax.settings import DEFAULT_TEXT_MODEL, SEED, checked, checked_dtype
-from privjax.stacking import fit_all
 
 _MAX_KNOWN_ROWS = 20_000  # Training rows that the screening attackers learn from.
 
@@ -118,24 +118,24 @@ def sweep(
 
     The other arguments are those of `fit`.
     """
-    inputs, seed = Inputs.of(x, y, private, groups, text, image), checked("seed", seed, SEED)
+    dataset, seed = Dataset.of(x, y, private, groups, text, image), checked("seed", seed, SEED)
     seeds = [seed] if seeds is None else seeds
-    if not (inputs.targets.label and inputs.targets.private and all(map(len, grid.values()))):
+    if not (dataset.label and dataset.private and all(map(len, grid.values()))):
         raise ValueError("a sweep needs a label, a private attribute and a value for each setting")
     combinations = [dict(zip(grid, v, strict=True)) for v in itertools.product(*grid.values())]
     methods = [from_recipe(method, each) for each in combinations]
-    visible, test = inputs.hold_out(np.arange(len(inputs)), seed)
-    train, validation = inputs.hold_out(visible, seed)
+    visible, test = dataset.hold_out(np.arange(len(dataset)), seed)
+    train, validation = dataset.hold_out(visible, seed)
     schedule, runner = (
         Schedule.of(steps, batch_size),
         Runner(dtype=checked_dtype(dtype), progress=progress),
     )
-    fits = fit_all(inputs, train, methods, seeds, schedule, str(text_model), seed, runner)
+    fits = fit_all(dataset, train, methods, seeds, schedule, str(text_model), seed, runner)
 
     rows = np.concatenate([train[:_MAX_KNOWN_ROWS], validation])
-    encodings = (model.encode(data.features.take(rows)) for model, data in fits)
+    encodings = (model.encode(data.x[rows]) for model, data in fits)
     with progress_bar("screen", len(fits), progress) as bar:
-        scores = screen(encodings, inputs.targets.take(rows), len(validation), seed, bar.update)
+        scores = screen(encodings, fits[0][1].take(rows), len(validation), seed, bar.update)
     points = [
         Point({key: model.method.settings[key] for key in grid}, its_seed, *score, model)
         for (model, _), its_seed, score in zip(fits, itertools.cycle(seeds), scores, strict=False)

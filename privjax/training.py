@@ -13,7 +13,7 @@ from jax.sharding import Mesh
 
 from privjax import sharding
 from privjax.data.rows import Lazy
-from privjax.features.sequences import Sequences
+from privjax.data.sequences import Sequences
 from privjax.game import Batch, Game, Losses, State, Weights
 from privjax.kernels.search import gather
 from privjax.layers.modes import computing_in
@@ -50,7 +50,9 @@ class Trainer:
         self.mesh = mesh or sharding.single_device_mesh()
         self.streams = isinstance(data.x, Lazy | Sequences)
         self.data, self._tokens = data if self.streams else sharding.place(data, self.mesh), None
-        if isinstance(x := data.x, Sequences) and sharding.have_room(x.values):
+        if isinstance(x := data.x, Sequences) and sharding.have_room(
+            x.values.nbytes, isinstance(x.values, np.memmap)
+        ):
             self.data = data._replace(x=x.numbered())
             self._tokens = sharding.place(np.asarray(x.values), self.mesh)
 

@@ -12,24 +12,30 @@ import pyarrow.parquet as pq
 import pytest
 
 from privjax.cli.inputs import read_features
-from privjax.features.columns import Column
-from privjax.features.images import decode
-from privjax.features.table import as_table, read, select
+from privjax.data.images import decode
+from privjax.data.table import as_table
+from privjax.features.columns import Categories, Numbers
+from privjax.features.featurizer import Context
+from privjax.features.pipeline import Pipeline
 from privjax.features.text import Reading, Words
 
 DAYS = [datetime.datetime(2024, 5, day) for day in (1, 2)]
 SPANS = [datetime.timedelta(days) for days in (1, 2)]
 # A column as a model has it, cells that it knows, and cells that can change the column's type.
 KINDS = {
-    "number": (Column("c", 1), [1, -3, 2**40 + 1], [2.5, 1e300]),
-    "code": (Column("c", 2, ["1", "2"]), [1, 2], [2.5, None, 1e300, "other", True]),
-    "code of 0.1.0": (Column("c", 2, ["1.0", "2.5"]), [1], [2.5, None]),
-    "flag": (Column("c", 2, ["False", "True"]), [True, False], [None, 1, 0.0]),
-    "word": (Column("c", 2, ["Red", "blue"]), ["Red", "BLUE"], ["red", None, 7, "'a,\n\"b"]),
-    "date": (Column("c", 2, ["2024-05-01", "2024-05-02"]), DAYS, [DAYS[0].replace(hour=9), None]),
-    "span": (Column("c", 2, ["1 days", "2 days"]), SPANS, [SPANS[0] / 7, None]),
-    "text": (Words("c", ["1", "2", "0"]), [1, 2], [2.5, None, "good dress"]),
-    "long code": (Column("c", 1, [str(2**60 + 1)]), [2**60 + 1], [None]),
+    "number": (Numbers("c", 1), [1, -3, 2**40 + 1], [2.5, 1e300]),
+    "code": (Categories("c", 2, ["1", "2"]), [1, 2], [2.5, None, 1e300, "other", True]),
+    "code of 0.1.0": (Categories("c", 2, ["1.0", "2.5"]), [1], [2.5, None]),
+    "flag": (Categories("c", 2, ["False", "True"]), [True, False], [None, 1, 0.0]),
+    "word": (Categories("c", 2, ["Red", "blue"]), ["Red", "BLUE"], ["red", None, 7, "'a,\n\"b"]),
+    "date": (
+        Categories("c", 2, ["2024-05-01", "2024-05-02"]),
+        DAYS,
+        [DAYS[0].replace(hour=9), None],
+    ),
+    "span": (Categories("c", 2, ["1 days", "2 days"]), SPANS, [SPANS[0] / 7, None]),
+    "text": (Words("c", 1, ["1", "2", "0"]), [1, 2], [2.5, None, "good dress"]),
+    "long code": (Categories("c", 1, [str(2**60 + 1)]), [2**60 + 1], [None]),
 }
 
 
@@ -79,8 +85,8 @@ def test_no_row_changes_how_another_is_read(kind, container, tmp_path):
     (column, known, odd), rng = KINDS[kind], np.random.default_rng(0)
 
     def rows(table):
-        features = read(*select([column], table))
-        return np.c_[features.vectors(), features.marks]
+        features = Pipeline([column]).read(table)
+        return np.c_[features.vectors(), features.row_hash]
 
     def held(cells):
         if container in CONTAINERS:
@@ -112,5 +118,5 @@ def test_no_image_changes_how_another_is_read():
 
 def test_no_text_changes_the_tokens_of_another(tiny_bert):
     column = Reading("token").column("c", [], str(tiny_bert))
-    first, second = (column.sequences(pd.Series([1, other])) for other in (2, 2.5))
+    first, second = (column.transform(pd.Series([1, other]), Context()).x for other in (2, 2.5))
     assert first.lengths[0] == second.lengths[0] == 3

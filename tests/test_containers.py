@@ -8,9 +8,11 @@ import pyarrow.parquet as pq
 import pytest
 
 import privjax
-from privjax.features.columns import Column
-from privjax.features.table import read, select
-from privjax.preparing import Inputs
+from privjax.data.dataset import Dataset
+from privjax.features.columns import Numbers
+from privjax.features.pipeline import Pipeline
+from privjax.features.text import Reading
+from privjax.fitting.identity import identify_features
 
 RNG = np.random.default_rng(0)
 A, (Y, SEX) = RNG.normal(size=30), RNG.integers(2, size=(2, 30))
@@ -35,7 +37,7 @@ def container(request):
 )
 def test_a_private_column_is_no_feature_however_it_is_spelled(container, names):
     table = container({"a": A} | dict.fromkeys(names, SEX))
-    assert list(Inputs.of(table, Y, {"at birth": SEX}, None).table) == ["a"]
+    assert list(Dataset.of(table, Y, {"at birth": SEX}, None).x) == ["a"]
 
 
 @pytest.mark.parametrize("kind", ["pandas", "polars", "arrow"])
@@ -46,19 +48,19 @@ def test_columns_that_are_passed_in_another_role_are_no_features(kind):
         (table["y"], {"sex": table["gender"]}),
         (make({"y": Y}), make({"gender": SEX})),
     ]:
-        inputs = Inputs.of(table, y, private, table["person"])
-        assert list(inputs.table) == ["a"]
-        assert (
-            inputs.digest
-            == Inputs.of(
-                A[:, None], Y, dict.fromkeys(inputs.targets.private, SEX), np.arange(30) // 2
-            ).digest
+        dataset = Dataset.of(table, y, private, table["person"])
+        assert list(dataset.x) == ["a"]
+        arrays = Dataset.of(A[:, None], Y, dict.fromkeys(dataset.private, SEX), np.arange(30) // 2)
+        first, second = (
+            identify_features(d, np.arange(30), Pipeline.of(d, np.arange(30), Reading(), ""), 0)
+            for d in (dataset, arrays)
         )
+        assert first == second
 
 
 def test_two_different_columns_that_go_by_one_role_are_refused(container):
     with pytest.raises(ValueError, match="'sex' and 'Sex' differ"):
-        Inputs.of(container({"a": A, "sex": SEX, "Sex": Y}), Y, {"sex": SEX}, None)
+        Dataset.of(container({"a": A, "sex": SEX, "Sex": Y}), Y, {"sex": SEX}, None)
 
 
 def test_the_transformer_gives_no_private_column_to_the_encoder():
@@ -69,7 +71,7 @@ def test_the_transformer_gives_no_private_column_to_the_encoder():
 
 @pytest.mark.parametrize("kind", ["pandas", "polars", "arrow"])
 def test_a_model_of_an_array_reads_a_frame_by_position(kind):
-    features = read(*select([Column("x", 2)], CONTAINERS[kind]({"b": A, "a": Y})))
+    features = Pipeline([Numbers("x", 2)]).read(CONTAINERS[kind]({"b": A, "a": Y}))
     np.testing.assert_array_equal(features.vectors(), np.c_[A, Y])
 
 
@@ -123,7 +125,7 @@ def test_the_same_index_in_another_order_is_refused(index):
         lambda: privjax.audit(x, {"sex": other.sex}),
         lambda: privjax.audit(x, {"sex": SEX}, x=other),
         lambda: privjax.audit(x, {"sex": SEX}, seen=other.y > 0),
-        lambda: select([Column("a", 1), Column("y", 1)], {"a": table.a, "y": other.y}),
+        lambda: Pipeline([Numbers("a", 1), Numbers("y", 1)]).read({"a": table.a, "y": other.y}),
     ):
         with pytest.raises(ValueError, match=r"same index in different orders.*sort_index"):
             call()
@@ -132,5 +134,5 @@ def test_the_same_index_in_another_order_is_refused(index):
 def test_rows_go_by_position_if_the_indexes_agree_or_are_unrelated():
     table = pd.DataFrame({"a": A, "y": Y, "sex": SEX}).sort_values("a")
     for sex in (table.sex, table.sex.set_axis(range(100, 130)), pl.Series(table.sex.to_numpy())):
-        targets = Inputs.of(table, table.y, {"sex": sex}, None).targets
+        targets = Dataset.of(table, table.y, {"sex": sex}, None)
         assert targets.private["sex"].codes.tolist() == table.sex.tolist()

@@ -6,7 +6,6 @@ import pytest
 
 import privjax
 from privjax import methods
-from privjax.features.table import feature_names
 
 
 def quick(x, y, private=None, **options):
@@ -44,7 +43,7 @@ def test_a_table_gives_no_label_attribute_or_group_to_the_encoder(toy):
     table = pd.DataFrame({"a": toy.x[:, 0], "colour": np.array(["red", "NA", None])[toy.region]})
     table = table.assign(outcome=toy.y, sex=toy.sex, person=np.arange(3000) // 3)
     model = quick(table, table.outcome, {"sex": toy.sex}, groups=table.person)
-    assert [feature_names(c) for c in model.columns] == [["a"], ["colour=NA", "colour=red"]]
+    assert [c.feature_names() for c in model.columns] == [["a"], ["colour=NA", "colour=red"]]
     np.testing.assert_array_equal(model.transform(table[["colour", "a"]]), model.transform(table))
     unseen, missing = (model.transform({"a": [1.0], "colour": [c]}) for c in ("blue", None))
     np.testing.assert_array_equal(unseen, missing)
@@ -76,7 +75,8 @@ def with_value(value):
             {"method": methods.mt(gamma=0.5), "private": dict.fromkeys("ab", [0, 1] * 10)},
             "sum to 1",
         ),
-        ({"method": "mt"}, "method must be"),
+        ({"method": methods.erase}, "method must be"),
+        ({"method": "erased"}, "there is no method"),
         ({"steps": 0}, "steps must be"),
         ({"groups": [7] * 20}, "one group"),
     ],

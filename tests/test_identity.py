@@ -14,12 +14,14 @@ import pytest
 import safetensors.numpy
 
 import privjax
-from privjax import methods, old_checkpoints
+from privjax import methods
 from privjax.checkpoints import RUN
+from privjax.data.dataset import Dataset
 from privjax.data.digests import digest
+from privjax.features.pipeline import Pipeline
+from privjax.fitting import old_checkpoints
 from privjax.game import Players
 from privjax.methods.job import Fitted
-from privjax.preparing import Inputs
 from tests.conftest import finish, write_bert
 
 X = np.random.default_rng(0).normal(size=(9000, 3)).astype(np.float32)
@@ -31,7 +33,7 @@ def key(x=X, y=Y, private=None, method=None, audit=False, **options):
     """The key of a fit that skips training, on which no key may depend."""
     method = method or methods.bottleneck()
     object.__setattr__(method, "plan", lambda job: Fitted({}, {}, {}))
-    with mock.patch("privjax.fitting.audit_model"):
+    with mock.patch("privjax.fitting.fit.audit_model"):
         model = privjax.fit(x, y, private or {"sex": SEX}, method=method, audit=audit, **options)
     return model.secret.tobytes()
 
@@ -67,8 +69,7 @@ def test_any_difference_gives_another_key():
 def test_the_same_rows_give_the_same_key_from_any_container(tmp_path, monkeypatch):
     expected = key()
     np.save(tmp_path / "x.npy", X)
-    for module in ("features.table", "data.rows"):
-        monkeypatch.setattr(f"privjax.{module}.MEMORY_BYTES", 1000)
+    monkeypatch.setattr("privjax.data.rows.MEMORY_BYTES", 1000)
     monkeypatch.setattr("privjax.data.rows._VALUES_PER_BLOCK", 1200)
     on_disk = np.load(tmp_path / "x.npy", mmap_mode="r")
     for x in (on_disk, np.asfortranarray(X), X.astype(float), pd.DataFrame(X)):
@@ -182,8 +183,9 @@ def test_old_checkpoints_of_another_text_model_are_refused(resume):
 
 
 def test_old_checkpoints_of_token_features_go_by_the_date_of_the_weights(resume):
-    inputs, began = Inputs.of(TEXTS, Y[:20], None, None), Path("kept", RUN).stat().st_mtime
+    dataset, began = Dataset.of(TEXTS, Y[:20]), Path("kept", RUN).stat().st_mtime
+    pipeline = Pipeline.of(dataset, np.arange(20), methods.ppsl().reading, "bert")
     for seconds in (-10, 10):
         os.utime("bert/model.safetensors", (began + seconds,) * 2)
-        run = old_checkpoints.describe(Path("kept"), inputs, np.arange(20), methods.ppsl(), "bert")
+        run = old_checkpoints.describe(Path("kept"), dataset, pipeline, methods.ppsl(), "bert")
         assert ("text model" in run) == (seconds > 0)

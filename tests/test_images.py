@@ -5,9 +5,10 @@ import pytest
 from PIL import Image
 
 import privjax
-from privjax import methods, preparing
+from privjax import methods
 from privjax.cli.main import main
-from privjax.features.images import decode
+from privjax.data.dataset import Dataset
+from privjax.data.images import decode
 from privjax.layers.cnn import Cnn
 
 RNG = np.random.default_rng(0)
@@ -17,8 +18,8 @@ PICTURE = np.kron(RNG.integers(256, size=(4, 6, 3)), np.ones((14, 14, 1))).astyp
 @pytest.fixture
 def bars(monkeypatch):
     """Images with a bar on the left or the right, for a CNN that trains briefly."""
-    monkeypatch.setattr(preparing, "_CNN_MAX_STEPS", 50)
-    monkeypatch.setattr(preparing, "_CNN_BATCH", 8)
+    monkeypatch.setattr("privjax.features.images._MAX_STEPS", 50)
+    monkeypatch.setattr("privjax.features.images._BATCH", 8)
     y, images = np.arange(60) % 2, RNG.integers(60, size=(60, 28, 28)).astype(np.uint8)
     images[y == 0, :, 4:8] = images[y == 1, :, 20:24] = 255
     return images, y
@@ -67,7 +68,7 @@ def test_training_and_release_use_the_same_convolution():
 
 def test_the_cnn_never_sees_held_out_rows(bars):
     images, y = bars
-    held = preparing.Inputs.of(images, y, None, None).hold_out(np.arange(60), 0)[1]
+    held = Dataset.of(images, y).hold_out(np.arange(60), 0)[1]
     changed = np.where(np.isin(np.arange(60), held)[:, None, None], 255 - images, images)
     first, second = (
         privjax.fit(x, y, method=methods.lr(width=4), steps=50) for x in (images, changed)

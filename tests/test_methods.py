@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 
 import privjax
 from privjax import methods
-from privjax.features.sequences import Sequences
+from privjax.data.sequences import Sequences
 from privjax.features.text import Reading
 from privjax.game import Batch, Players
 from privjax.layers.encoders import Summary

@@ -12,7 +12,9 @@ import pytest
 import privjax
 from privjax import checkpoints, methods, training
 from privjax.cli.main import main
+from privjax.data.dataset import Dataset
 from privjax.data.rows import Lazy
+from privjax.features.featurizer import Context
 from privjax.running import Stage
 from tests.conftest import assert_same_weights, finish, wait_for
 
@@ -21,9 +23,9 @@ FIT = "fit --data=a.csv --vectors=x.npy --label=y --private=sex --batch_size=66 
 # The command line, with any memory-mapped matrix streaming and a checkpoint after every call.
 EAGER = """
 import sys
-import privjax.checkpoints, privjax.features.table, privjax.training
+import privjax.checkpoints, privjax.data.rows, privjax.training
 from privjax.cli.main import main
-privjax.checkpoints.SECONDS_BETWEEN_SAVES = privjax.features.table.MEMORY_BYTES = 0
+privjax.checkpoints.SECONDS_BETWEEN_SAVES = privjax.data.rows.MEMORY_BYTES = 0
 privjax.training._SECONDS_BETWEEN_WAITS = 0
 main(sys.argv[1:])
 """
@@ -167,7 +169,7 @@ def test_checkpoints_do_not_go_among_other_files(fit, tmp_path):
 @pytest.mark.parametrize("layout", ["npy", "vectors", "scalars"])
 def test_rows_on_disk_stream_to_the_same_model(fit, toy, tmp_path, monkeypatch, layout):
     expected = fit(methods.leace(), steps=100)
-    for module in ("features.table", "data.tables", "data.rows"):
+    for module in ("data.files", "data.rows"):
         monkeypatch.setattr(f"privjax.{module}.MEMORY_BYTES", 1000)
     monkeypatch.setattr("privjax.data.rows._VALUES_PER_BLOCK", 1200)
     monkeypatch.setattr("privjax.model.release._VALUES_PER_CHUNK", {jax.default_backend(): 400})
@@ -190,7 +192,7 @@ def test_rows_on_disk_stream_to_the_same_model(fit, toy, tmp_path, monkeypatch, 
 def test_token_features_of_a_large_corpus_lie_on_disk(reviews, tiny_bert, monkeypatch):
     monkeypatch.setattr("privjax.data.rows.MEMORY_BYTES", 1000)
     column = methods.ppsl().reading.column("text", reviews.x, str(tiny_bert))
-    assert isinstance(column.sequences(reviews.x)[::2].values, np.memmap)
+    assert isinstance(column.transform(reviews.x, Context()).x[::2].values, np.memmap)
 
 
 def test_a_sweep_compiles_once_per_shape_and_gives_the_separate_fits(toy):
@@ -205,7 +207,7 @@ def test_a_sweep_compiles_once_per_shape_and_gives_the_separate_fits(toy):
         (3, 0.3, 0),
     ]
 
-    inputs = privjax.preparing.Inputs.of(toy.x, toy.y, toy.private, None)
+    inputs = Dataset.of(toy.x, toy.y, toy.private)
     rows = inputs.hold_out(inputs.hold_out(np.arange(len(toy.x)), 0)[0], 0)[0]
     known = toy.x[rows], toy.y[rows], {name: v[rows] for name, v in toy.private.items()}
     # Besides the two stacks: a stack of attackers for each width, and two for the last audit.

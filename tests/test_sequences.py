@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from privjax.features.sequences import Sequences
+from privjax.data.sequences import Sequences
 from privjax.layers.sequences import BiGru, TextCnn
 
 LENGTHS, ROWS = np.array([1, 7, 3, 20, 2]), np.array([3, 0, 1, 1, 4, 2])

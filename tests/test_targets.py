@@ -2,12 +2,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from privjax.data.dataset import Dataset
 from privjax.data.splits import folds, split
-from privjax.data.targets import Targets
 
 
 def attribute(values):
-    return Targets.of(len(values), None, {"a": values}, None).private["a"]
+    return Dataset.of(np.zeros((len(values), 1)), None, {"a": values}, None).private["a"]
 
 
 @pytest.mark.parametrize(
@@ -48,12 +48,17 @@ def test_numbers_given_as_categories_are_not_cut():
 
 
 def test_a_pair_is_missing_where_either_part_is():
-    targets = Targets.of(4, None, {"a": [0, 0, 1, None], "b": [0, 1, 1, 1]}, None)
+    targets = Dataset.of(np.zeros((4, 1)), None, {"a": [0, 0, 1, None], "b": [0, 1, 1, 1]}, None)
     assert targets.pairs()["a", "b"].codes.tolist() == [0, 1, 2, -1]
 
 
 def test_rows_without_a_group_stand_alone():
-    assert Targets.of(4, None, None, ["p", None, "p", None]).groups.tolist() == [0, 1, 0, 2]
+    assert Dataset.of(np.zeros((4, 1)), None, None, ["p", None, "p", None]).groups.tolist() == [
+        0,
+        1,
+        0,
+        2,
+    ]
 
 
 @pytest.mark.parametrize("seed", range(5))

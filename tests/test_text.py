@@ -13,9 +13,10 @@ from scipy.special import erf, softmax
 import privjax
 from privjax import methods
 from privjax.features import embedding
-from privjax.features.packing import Queue
+from privjax.features.featurizer import Context
 from privjax.features.pretrained import load_text_model
 from privjax.features.text import Reading
+from privjax.packing import Queue
 from tests.conftest import WORDS, finish, write_bert
 
 TEXTS = ["the dress was very good", "", "not a great fit " * 30, "Ça va? 你好 🙂", "bad"]
@@ -86,7 +87,7 @@ def test_a_sentence_model_is_pooled_normalised_and_cut_as_it_declares(tmp_path, 
 
 
 def test_token_features_are_each_texts_hidden_states(tiny_bert):
-    tokens = Reading("token").column("text", TEXTS, str(tiny_bert)).sequences(TEXTS)
+    tokens = Reading("token").column("text", TEXTS, str(tiny_bert)).transform(TEXTS, Context()).x
     for text, first, length in zip(TEXTS, tokens.first, tokens.lengths, strict=True):
         np.testing.assert_allclose(
             tokens.values[first:][:length], reference(tiny_bert, text), atol=0.1

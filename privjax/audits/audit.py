@@ -1,7 +1,7 @@
 """`privjax.audit`: attack an encoding, and score the attacks."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,18 +9,21 @@ import pandas as pd
 from sklearn.metrics import f1_score
 
 from privjax import metrics
-from privjax.attackers import UNSEEN, Panel, Trial, plan_trials
+from privjax.attacks.attackers import LINEAR, LOCAL_QUADRATIC, MLP, NEIGHBOURS, TREES
+from privjax.attacks.suite import Attack, AttackSuite, Fold, Guesses, plan_folds
 from privjax.audits.report import Leak, Report, Task
+from privjax.data import targets
 from privjax.data.containers import check_row_order
+from privjax.data.dataset import Dataset
 from privjax.data.roles import role_names
-from privjax.data.targets import Target, Targets
-from privjax.features.table import to_matrix
+from privjax.data.targets import Target
+from privjax.features.pipeline import to_matrix
 from privjax.progress import progress_bar
 from privjax.settings import SEED, checked
 
-_SMOOTH = ("linear", "MLP")
-_ALL = (*_SMOOTH, "trees", "neighbours", "local quadratic")
-_FOR_PAIRS = ("MLP", "neighbours")
+_SMOOTH = (LINEAR, MLP)
+_ALL = (*_SMOOTH, TREES, NEIGHBOURS, LOCAL_QUADRATIC)
+_FOR_PAIRS = (MLP, NEIGHBOURS)
 _UNSCORED = Leak(0.0, [0.0, 1.0], "none", chance=0.0, floor=0.0, majority=0.0, rows=0)
 
 
@@ -55,8 +58,8 @@ def audit(
     """
     check_row_order(z=z, private=private, y=y, x=x, groups=groups, seen=seen)
     z = to_matrix(z, name="z")
-    targets = Targets.of(len(z), y, private, groups)
-    if not targets.private:
+    encoded = Dataset(z, *targets.encode(len(z), y, private, groups))
+    if not encoded.private:
         raise ValueError("private is empty; name at least one attribute to attack")
     if x is not None:
         x = to_matrix(x, role_names(y, private, groups))
@@ -66,27 +69,21 @@ def audit(
         seen = np.asarray(seen)
         if seen.dtype != bool or seen.shape != (len(z),):
             raise ValueError(f"seen must be {len(z):,} booleans; got {seen.dtype} {seen.shape}")
-        if np.isin(targets.groups, targets.groups[seen]).all():
+        if np.isin(encoded.groups, encoded.groups[seen]).all():
             raise ValueError("the encoder has seen every row or group, so none can be scored")
-    return audit_targets(z, targets, x, seen, checked("seed", seed, SEED), progress)
+    return audit_dataset(encoded, x, seen, checked("seed", seed, SEED), progress)
 
 
-def audit_targets(
-    z: np.ndarray,
-    targets: Targets,
-    x: np.ndarray | None,
-    seen: np.ndarray | None,
-    seed: int,
-    progress: bool = False,
+def audit_dataset(
+    encoded: Dataset, x: np.ndarray | None, seen: np.ndarray | None, seed: int, progress: bool
 ) -> Report:
-    """`audit`, for checked input."""
-    auditor = Auditor(z, targets, seen, seed)
-    raw = None if x is None else Panel(x, targets.groups, auditor.trials, seed)
-    private, combined, pairs = {}, {}, targets.pairs()
-    total = 1 + len(targets.private) + len(pairs)
-    with progress_bar("audit", total, progress) as bar:
-        task, raw_task = auditor.task(auditor.panel), auditor.task(raw) if raw else None
-        for name, target in targets.private.items():
+    """`audit`, for checked input. The rows of `encoded` are the encoding."""
+    auditor = Auditor(encoded, seen, seed)
+    raw = None if x is None else AttackSuite(x, encoded.groups, auditor.suite.folds, seed)
+    private, combined, pairs = {}, {}, encoded.pairs()
+    with progress_bar("audit", 1 + len(encoded.private) + len(pairs), progress) as bar:
+        task, raw_task = auditor.task(auditor.suite), auditor.task(raw) if raw else None
+        for name, target in encoded.private.items():
             bar.update()
             private[name], together = auditor.attribute(target, raw)
             if together:
@@ -98,54 +95,55 @@ def audit_targets(
 
 
 class Auditor:
-    """Every attack on one encoding, over the same trials."""
+    """Every attack on one encoding, over the same folds."""
 
-    def __init__(self, z: np.ndarray, targets: Targets, seen: np.ndarray | None, seed: int) -> None:
-        self.z, self.groups, self.label, self.seed = z, targets.groups, targets.label, seed
+    def __init__(self, encoded: Dataset, seen: np.ndarray | None, seed: int) -> None:
+        self.z, self.groups, self.label = encoded.x, encoded.groups, encoded.label
         self.certifies = seen is not None
-        self.seen = np.zeros(len(z), bool) if seen is None else seen
-        self.trials = plan_trials(seed, self.groups, self.seen)
-        self.test = np.concatenate([trial.test for trial in self.trials])
-        self.panel = Panel(z, self.groups, self.trials, seed)
+        self.seen = np.zeros(len(encoded), bool) if seen is None else seen
+        folds = plan_folds(seed, self.groups, self.seen)
+        self.suite = AttackSuite(self.z, self.groups, folds, seed)
 
-    def task(self, panel: Panel) -> Task | None:
-        if self.label is None or not len(rows := self.label.known(self.test)):
+    def task(self, suite: AttackSuite) -> Task | None:
+        if (label := self.label) is None or not len(rows := label.known(suite.test)):
             return None
-        truth, guesses = self.label.codes[rows], panel.attack(self.label, _SMOOTH).values()
+        truth, guesses = label.codes[rows], [suite.run(attack, label) for attack in _SMOOTH]
         best = max((g.likeliest for g in guesses), key=lambda guess: (guess == truth).mean())
-        balanced = max(metrics.balanced_accuracy(g.evidence.argmax(1), truth) for g in guesses)
-        macro_f1 = float(f1_score(truth, best, labels=np.unique(truth), average="macro"))
-        return Task(float((best == truth).mean()), balanced, macro_f1, **_base_rates(truth))
+        return Task(
+            accuracy=float((best == truth).mean()),
+            balanced_accuracy=max(label.score(guess.evidence, rows) for guess in guesses),
+            macro_f1=float(f1_score(truth, best, labels=np.unique(truth), average="macro")),
+            majority=label.majority(rows),
+            chance=label.chance(rows),
+            rows=len(rows),
+        )
 
-    def attribute(self, target: Target, raw: Panel | None) -> tuple[Leak, Leak | None]:
+    def attribute(self, target: Target, raw: AttackSuite | None) -> tuple[Leak, Leak | None]:
         """The attack on single rows, and that on whole groups if groups share the attribute."""
-        rows = target.known(self.test)
-        truth, floor = target.codes[rows], self._label_evidence(target)
-        guesses = self.panel.attack(target, self._with_unseen(_ALL))
+        rows, guesses = target.known(self.suite.test), self._run(_ALL, target)
         evidence = {name: guess.evidence for name, guess in guesses.items()}
-        leak = _strongest(evidence, floor, truth, self.groups[rows])
+        floor = self._label_evidence(target)
+        leak = _strongest(evidence, floor, target, rows, self.groups)
         if not leak.rows:
             return leak, None
-        controls = raw.attack(target, _SMOOTH).values() if raw else ()
-        scores = [metrics.balanced_accuracy(c.evidence.argmax(axis=1), truth) for c in controls]
+        controls = [raw.run(attack, target) for attack in _SMOOTH] if raw else []
         leak = dataclasses.replace(
             leak,
-            linear_accuracy=float((guesses["linear"].likeliest == truth).mean()),
-            raw=max(scores, default=None),
+            linear_accuracy=float((guesses[LINEAR.name].likeliest == target.codes[rows]).mean()),
+            raw=max((target.score(control.evidence, rows) for control in controls), default=None),
             certificate=self._certificate(target),
         )
         return leak, self._together(target, evidence, floor)
 
-    def attack(self, target: Target, attackers: tuple[str, ...]) -> Leak:
-        """The strongest of some attackers on single rows."""
-        rows, guesses = (
-            target.known(self.test),
-            self.panel.attack(target, self._with_unseen(attackers)),
-        )
-        evidence = {name: guess.evidence for name, guess in guesses.items()}
-        return _strongest(
-            evidence, self._label_evidence(target), target.codes[rows], self.groups[rows]
-        )
+    def attack(self, target: Target, attacks: Sequence[Attack]) -> Leak:
+        """The strongest of some attacks on single rows."""
+        evidence = {name: guess.evidence for name, guess in self._run(attacks, target).items()}
+        rows = target.known(self.suite.test)
+        return _strongest(evidence, self._label_evidence(target), target, rows, self.groups)
+
+    def _run(self, attacks: Sequence[Attack], target: Target) -> dict[str, Guesses]:
+        unseen = [a.on_unseen_rows() for a in attacks if a in _SMOOTH and self.seen.any()]
+        return {attack.name: self.suite.run(attack, target) for attack in (*attacks, *unseen)}
 
     def _together(
         self, target: Target, evidence: dict[str, np.ndarray], floor: np.ndarray
@@ -159,18 +157,17 @@ class Auditor:
         codes = shared.reindex(range(self.groups.max() + 1), fill_value=-1).to_numpy()
         of_group = dataclasses.replace(target, codes=codes)
 
-        trials = [Trial(*(np.unique(self.groups[rows]) for rows in t)) for t in self.trials]
-        scored = of_group.known(np.concatenate([trial.test for trial in trials]))
-        owner = self.groups[target.known(self.test)]
+        folds = [Fold(*(np.unique(self.groups[rows]) for rows in f)) for f in self.suite.folds]
+        means = pd.DataFrame(self.suite.z).groupby(self.groups).mean().to_numpy()
+        fresh = AttackSuite(means, np.arange(len(means)), folds, self.suite.seed)
+        scored, owner = of_group.known(fresh.test), self.groups[target.known(self.suite.test)]
 
         def summed(by_row: np.ndarray) -> np.ndarray:
             return pd.DataFrame(by_row).groupby(owner).sum().loc[scored].to_numpy()
 
-        means = pd.DataFrame(self.panel.z).groupby(self.groups).mean().to_numpy()
-        fresh = Panel(means, np.arange(len(means)), trials, self.seed).attack(of_group, _SMOOTH)
         pooled = {f"{name}, summed": summed(by_row) for name, by_row in evidence.items()}
-        pooled |= {f"{name}, averaged": guess.evidence for name, guess in fresh.items()}
-        return _strongest(pooled, summed(floor), codes[scored], scored)
+        pooled |= {f"{a.name}, averaged": fresh.run(a, of_group).evidence for a in _SMOOTH}
+        return _strongest(pooled, summed(floor), of_group, scored, fresh.groups)
 
     def _certificate(self, target: Target) -> float | None:
         """A bound from all rows that the encoder never saw, if the code has few enough values."""
@@ -183,36 +180,31 @@ class Auditor:
         return metrics.certified_bound(value.ravel(), target.codes[rows], self.groups[rows])
 
     def _label_evidence(self, target: Target) -> np.ndarray:
-        label = self.label.codes if self.label else np.zeros_like(self.groups)
-        parts = [target.evidence_from(label, t.train)[target.known(t.test)] for t in self.trials]
-        return np.concatenate(parts) if self.label else np.zeros_like(np.concatenate(parts))
-
-    def _with_unseen(self, names: tuple[str, ...]) -> list[str]:
-        return [*names, *(n + UNSEEN for n in names if n in _SMOOTH and self.seen.any())]
+        if self.label is None:
+            return np.zeros((len(target.known(self.suite.test)), target.size))
+        label, folds = self.label.codes, self.suite.folds
+        return np.concatenate(
+            [target.evidence_from(label, fold.train, target.known(fold.test)) for fold in folds]
+        )
 
 
 def _strongest(
-    evidence: dict[str, np.ndarray], floor: np.ndarray, truth: np.ndarray, groups: np.ndarray
+    evidence: dict[str, np.ndarray],
+    floor: np.ndarray,
+    target: Target,
+    rows: np.ndarray,
+    groups: np.ndarray,
 ) -> Leak:
-    if len(np.unique(truth)) < 2:
+    if (chance := target.chance(rows)) == 1:
         return _UNSCORED
-    guesses = [by_class.argmax(axis=1) for by_class in evidence.values()]
-    scores = [metrics.balanced_accuracy(guess, truth) for guess in guesses]
-    errors = [metrics.balanced_accuracy_error(guess, truth, groups) for guess in guesses]
-    rates = _base_rates(truth)
+    scores = [target.score(by_class, rows) for by_class in evidence.values()]
+    errors = [target.error(by_class, rows, groups) for by_class in evidence.values()]
     return Leak(
         balanced_accuracy=max(scores),
         interval=list(metrics.interval_of_best(scores, errors)),
         attacker=list(evidence)[np.argmax(scores)],
-        floor=max(metrics.balanced_accuracy(floor.argmax(axis=1), truth), rates["chance"]),
-        **rates,
+        chance=chance,
+        floor=max(target.score(floor, rows), chance),
+        majority=target.majority(rows),
+        rows=len(rows),
     )
-
-
-def _base_rates(truth: np.ndarray) -> dict[str, Any]:
-    counts = np.bincount(truth)
-    return {
-        "majority": float(counts.max() / len(truth)),
-        "chance": 1 / int(np.count_nonzero(counts)),
-        "rows": len(truth),
-    }

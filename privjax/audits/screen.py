@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable
 import jax
 import numpy as np
 
-from privjax import metrics
-from privjax.attackers import Panel, Trial
+from privjax.attacks.attackers import NEIGHBOURS
+from privjax.attacks.probe import Probe
+from privjax.attacks.suite import AttackSuite, Fold
+from privjax.data.dataset import Dataset
 from privjax.data.splits import split
-from privjax.data.targets import Target, Targets
-from privjax.probes import Probe
+from privjax.data.targets import Target
 
 _PROBE = Probe((64, 64))
 _VALUES_PER_STACK, _MAX_STACK = 2**26, 16
@@ -18,7 +19,7 @@ _VALUES_PER_STACK, _MAX_STACK = 2**26, 16
 
 def screen(
     encodings: Iterable[np.ndarray],
-    targets: Targets,
+    dataset: Dataset,
     tested: int,
     seed: int,
     on_done: Callable[[int], object],
@@ -31,19 +32,19 @@ def screen(
     for shape, alike in itertools.groupby(encodings, np.shape):
         size = int(np.clip(_VALUES_PER_STACK // np.prod(shape), 1, _MAX_STACK))
         while stack := list(itertools.islice(alike, size)):
-            scores += _screen(stack, targets, tested, seed)
+            scores += _screen(stack, dataset, tested, seed)
             on_done(len(stack))
     return scores
 
 
 def _screen(
-    encodings: list[np.ndarray], targets: Targets, tested: int, seed: int
+    encodings: list[np.ndarray], dataset: Dataset, tested: int, seed: int
 ) -> list[tuple[float, float]]:
-    assert targets.label
-    known, test = np.split(np.arange(len(targets.groups)), [-tested])
-    panels = [Panel(z, targets.groups, [Trial(known, known, test)], seed) for z in encodings]
-    stack, key = np.stack([panel.z for panel in panels]), jax.random.key(np.uint32(seed))
-    train, check = split(np.random.default_rng(seed), known, targets.groups, len(known) / 8)
+    assert dataset.label
+    known, test = np.split(np.arange(len(dataset.groups)), [-tested])
+    suites = [AttackSuite(z, dataset.groups, [Fold(known, known, test)], seed) for z in encodings]
+    stack, key = np.stack([suite.z for suite in suites]), jax.random.key(np.uint32(seed))
+    train, check = split(np.random.default_rng(seed), known, dataset.groups, len(known) / 8)
 
     def logits(target: Target) -> np.ndarray:
         params = _PROBE.fit(key, stack, target, train, check)
@@ -51,22 +52,14 @@ def _screen(
 
     def excess(target: Target, label: Target) -> np.ndarray:
         rows = target.known(test)
+        by_mlp = [target.score(e, rows) for e in logits(target) - np.log(target.prior(train))]
+        by_neighbours = [target.score(s.run(NEIGHBOURS, target).evidence, rows) for s in suites]
+        return np.maximum(by_mlp, by_neighbours) - target.floor(label.codes, known, rows)
 
-        def score(evidence: np.ndarray) -> float:
-            return metrics.balanced_accuracy(evidence.argmax(axis=1), target.codes[rows])
-
-        by_mlp = map(score, logits(target) - np.log(target.prior(train)))
-        by_neighbours = (
-            score(p.attack(target, ["neighbours"])["neighbours"].evidence) for p in panels
-        )
-        floor = score(target.evidence_from(label.codes, known)[rows])
-        chance = 1 / len(np.unique(target.codes[rows]))
-        return np.maximum(list(by_mlp), list(by_neighbours)) - max(floor, chance)
-
-    for name, target in {"the label": targets.label, **targets.private}.items():
+    for name, target in {"the label": dataset.label, **dataset.private}.items():
         if not (len(target.known(test)) and len(target.known(train))):
             raise ValueError(f"too few rows have a value for {name} to compare settings")
-    truth = targets.label.codes[targets.label.known(test)]
-    accuracy = (logits(targets.label).argmax(axis=2) == truth).mean(axis=1)
-    worst = np.max([excess(target, targets.label) for target in targets.private.values()], axis=0)
+    truth = dataset.label.codes[dataset.label.known(test)]
+    accuracy = (logits(dataset.label).argmax(axis=2) == truth).mean(axis=1)
+    worst = np.max([excess(target, dataset.label) for target in dataset.private.values()], axis=0)
     return list(zip(accuracy.tolist(), worst.tolist(), strict=True))

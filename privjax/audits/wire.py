@@ -5,23 +5,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from privjax.attacks.attackers import LINEAR, MLP, TREES
 from privjax.audits.audit import Auditor
-from privjax.data.targets import Target, Targets
+from privjax.data.dataset import Dataset
 
 _MAX_MESSAGES = 20_000
-_ATTACKERS = ("linear", "MLP", "trees")
+_ATTACKS = (LINEAR, MLP, TREES)
 
 
 def audit_wire(
-    row: np.ndarray, z: np.ndarray, gradient: np.ndarray, targets: Targets, seed: int
+    row: np.ndarray, z: np.ndarray, gradient: np.ndarray, dataset: Dataset, seed: int
 ) -> dict[str, Any]:
     """The fields of a `Report` on the wire. The arrays are indexed by step and place in the batch.
 
     Attackers see a message's activations, label, gradient and time, and learn from the messages
     of other groups than the one they are scored on.
     """
-    assert targets.label
-    rng, labels = np.random.default_rng(seed), targets.label
+    assert dataset.label
+    rng, labels, people = (
+        np.random.default_rng(seed),
+        dataset.label,
+        dataset.with_rows(dataset.groups),
+    )
 
     def overheard(steps: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         count = steps * row.shape[1]
@@ -42,15 +47,16 @@ def audit_wire(
     }
     wire = {}
     for view, (which, seen) in views.items():
-        auditor = Auditor(seen, attacked := targets.take(which), None, seed)
+        attacked = people.take(which).with_rows(seen)
+        auditor = Auditor(attacked, None, seed)
         for name, target in attacked.private.items():
-            wire[f"{name}, on the wire from {view}"] = auditor.attack(target, _ATTACKERS)
+            wire[f"{name}, on the wire from {view}"] = auditor.attack(target, _ATTACKS)
 
-    def label_from(seen: np.ndarray, label: Target) -> float:
-        auditor = Auditor(seen, Targets(None, {}, targets.take(rows).groups), None, seed)
-        return auditor.attack(label, _ATTACKERS).balanced_accuracy
+    def label_from(seen: np.ndarray) -> float:
+        auditor = Auditor(Dataset(seen, None, {}, people.take(rows).groups), None, seed)
+        return auditor.attack(labels.take(rows), _ATTACKS).balanced_accuracy
 
-    by_gradient = {n: label_from(parts[n], labels.take(rows)) for n in ("norm", "direction")}
+    by_gradient = {name: label_from(parts[name]) for name in ("norm", "direction")}
     return {"wire": wire, "label_from_gradient": by_gradient}
 
 

@@ -14,8 +14,8 @@ import privjax
 from privjax.audits.report import Report
 from privjax.checkpoints import discard
 from privjax.cli.inputs import decimal, read_features, read_inputs, setting_values
+from privjax.data.files import array_writer, read_table
 from privjax.data.output import check_free, staged, to_csv
-from privjax.data.tables import array_writer, read_table
 from privjax.methods.method import from_recipe
 from privjax.model import storage
 from privjax.settings import DEFAULT_TEXT_MODEL

@@ -10,10 +10,11 @@ from absl.flags import FlagValues
 
 import privjax
 from privjax.data.cells import identifies
+from privjax.data.files import read_table
 from privjax.data.paths import local_path
 from privjax.data.roles import feature_columns
-from privjax.data.tables import Table, read_table
-from privjax.features.columns import Column
+from privjax.data.table import Table
+from privjax.features.columns import Numbers
 from privjax.features.images import Images
 from privjax.model.model import Model
 from privjax.settings import SETTINGS
@@ -66,7 +67,7 @@ def read_inputs(options: FlagValues) -> Inputs:
 def read_features(options: FlagValues, model: Model) -> Any:
     """The columns of `--data` that `model` reads."""
     names = [column.name for column in model.columns]
-    numeric = [c.name for c in model.columns if isinstance(c, Column) and c.categories is None]
+    numeric = [c.name for c in model.columns if isinstance(c, Numbers)]
     image = [column.name for column in model.columns if isinstance(column, Images)]
     table = _read(options, names, set(names) - set(numeric), image, names.__contains__)
     return table["x"] if options.data.lower().endswith(".npy") else _vectors(options) | table

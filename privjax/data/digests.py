@@ -18,7 +18,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from privjax.data.rows import Lazy, Matrix, blocks
+from privjax.data.rows import Matrix, rows_per_block
 
 _ROWS_PER_TASK = 8192
 _LIBRARIES = (
@@ -34,19 +34,14 @@ def digest_rows(x: Matrix) -> str:
 
     def task(start: int) -> bytes:
         hashed, inexact = hashlib.sha256(), hashlib.sha256()
-        for block in blocks(part(start)):
+        stop, size = min(start + _ROWS_PER_TASK, len(x)), rows_per_block(x.shape)
+        for block in (x[at : min(at + size, stop)] for at in range(start, stop, size)):
             if block.dtype.kind == "f" and block.dtype != np.float32:
                 with np.errstate(over="ignore"):
                     exact, block = block, block.astype(np.float32)
                 inexact.update(exact[exact != block].data)
             hashed.update(np.ascontiguousarray(block).data)
         return hashed.digest() + inexact.digest()
-
-    def part(start: int) -> Matrix:
-        if not isinstance(x, Lazy):
-            return x[start : start + _ROWS_PER_TASK]
-        count = min(_ROWS_PER_TASK, len(x) - start)
-        return Lazy(lambda rows: x[start + rows], (count, *x.shape[1:]))
 
     with ThreadPoolExecutor() as pool:
         parts = b"".join(pool.map(task, range(0, len(x), _ROWS_PER_TASK)))

@@ -19,19 +19,19 @@ _T = TypeVar("_T")
 class Lazy:
     """A matrix whose rows are computed when they are indexed, by a slice or by row numbers.
 
-    >>> squares = Lazy(lambda rows: rows[:, None] ** 2, (10**12, 1))
+    >>> squares = Lazy(lambda rows: np.r_[rows][:, None] ** 2, (10**12, 1))
     >>> squares[3:5].tolist()
     [[9], [16]]
     """
 
-    read: Callable[[np.ndarray], Any]
+    read: Callable[[Any], Any]
     shape: tuple[int, ...]
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def __getitem__(self, rows: slice | np.ndarray) -> Any:
-        return self.read(np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows)
+        return self.read(slice(*rows.indices(len(self))) if isinstance(rows, slice) else rows)
 
 
 Matrix = np.ndarray | Lazy
@@ -41,15 +41,19 @@ def take(x: Any, rows: np.ndarray) -> Any:
     """`x[rows]`, which stays lazy if `x` is."""
     if isinstance(x, Lazy):
         return Lazy(lambda some: x[rows[some]], (len(rows), *x.shape[1:]))
-    if not isinstance(x, np.ndarray):
-        return x[rows]
-    return _filled(lambda some: x[rows[some]], (len(rows), *x.shape[1:]))
+    return x[rows]
 
 
-def mapped(function: Callable[[np.ndarray], Any], x: Matrix) -> Any:
-    """A row-wise `function` of `x` that keeps its shape, and stays lazy if `x` is."""
-    make = Lazy if isinstance(x, Lazy) else _filled
-    return make(lambda rows: function(x[rows]), x.shape)
+def mapped(function: Callable[[np.ndarray], Any], x: Matrix) -> Lazy:
+    """A row-wise `function` of `x` that keeps its shape."""
+    return Lazy(lambda rows: function(x[rows]), x.shape)
+
+
+def in_memory(x: Lazy) -> np.ndarray:
+    """`x[:]` as float32, computed on all cores."""
+    result = np.empty(x.shape, np.float32)
+    _in_threads(lambda part: np.copyto(result[part], x[part]), x.shape)
+    return result
 
 
 def blocks(x: Matrix) -> Iterator[np.ndarray]:
@@ -82,8 +86,12 @@ def on_disk(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
         return np.memmap(file, dtype, "w+", shape=shape)
 
 
+def rows_per_block(shape: tuple[int, ...]) -> int:
+    return 1 + _VALUES_PER_BLOCK // (math.prod(shape[1:]) + 1)
+
+
 def _slices(shape: tuple[int, ...]) -> list[slice]:
-    size = 1 + _VALUES_PER_BLOCK // (math.prod(shape[1:]) + 1)
+    size = rows_per_block(shape)
     return [slice(start, start + size) for start in range(0, shape[0], size)]
 
 
@@ -92,9 +100,3 @@ def _in_threads(function: Callable[[slice], _T], shape: tuple[int, ...]) -> list
         return list(map(function, parts))
     with ThreadPoolExecutor(joblib.cpu_count()) as pool:
         return list(pool.map(function, parts))
-
-
-def _filled(read: Callable[[Any], np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
-    result = np.empty(shape, read(slice(0)).dtype)
-    _in_threads(lambda part: np.copyto(result[part], read(part)), shape)
-    return result

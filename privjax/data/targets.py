@@ -1,25 +1,23 @@
-"""What is known about each row: its task label, its private attributes and its group."""
+"""What is to be predicted or hidden: the task label and the private attributes."""
 
 import dataclasses
-import itertools
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from privjax import metrics
 from privjax.data.cells import check_no_stray_text
 from privjax.data.containers import as_column, columns_of, is_table
 
 MAX_CLASSES = 1000
 MAX_NUMERIC_CLASSES = 20
 BINS = 5
-MAX_COMBINATIONS = 64
 
 
 @dataclasses.dataclass(frozen=True)
 class Target:
-    """A column of classes.
+    """A column of classes, and how guesses of it are scored.
 
     Attributes:
       codes: each row's index into `classes`, or -1 where the value is missing.
@@ -42,54 +40,53 @@ class Target:
         counts = np.bincount(self.codes[self.known(rows)], minlength=self.size)
         return np.where(counts > 0, counts / max(counts.sum(), 1), np.inf)
 
-    def evidence_from(self, label: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """For every row and class, log P(the row's `label` | class), as counted on `rows`."""
-        rows, counts = self.known(rows), np.zeros((label.max() + 2, self.size))
+    def evidence_from(self, label: np.ndarray, train: np.ndarray, test: np.ndarray) -> np.ndarray:
+        """For each `test` row and class, log P(the row's `label` | class), counted on `train`."""
+        rows, counts = self.known(train), np.zeros((label.max() + 2, self.size))
         np.add.at(counts, (label[rows], self.codes[rows]), 1)  # A label of -1 counts last.
         counts += (counts.sum(axis=1, keepdims=True) + 1) / (len(rows) + 1)
-        return np.log(counts / counts.sum(axis=0))[label]
+        return np.log(counts / counts.sum(axis=0))[label[test]]
+
+    def score(self, evidence: np.ndarray, rows: np.ndarray) -> float:
+        """The balanced accuracy of each class's `evidence` for `rows`, which all have a value."""
+        return metrics.balanced_accuracy(evidence.argmax(axis=1), self.codes[rows])
+
+    def error(self, evidence: np.ndarray, rows: np.ndarray, groups: np.ndarray) -> float:
+        """The standard error of `score`, given every row's group."""
+        guess = evidence.argmax(axis=1)
+        return metrics.balanced_accuracy_error(guess, self.codes[rows], groups[rows])
+
+    def chance(self, rows: np.ndarray) -> float:
+        """The score of guessing. It is 1 where `rows` leave nothing to guess."""
+        return 1 / max(len(np.unique(self.codes[rows])), 1)
+
+    def majority(self, rows: np.ndarray) -> float:
+        """The plain accuracy of guessing."""
+        return float(np.bincount(self.codes[rows]).max() / len(rows))
+
+    def floor(self, label: np.ndarray, train: np.ndarray, test: np.ndarray) -> float:
+        """The score on `test` of an attacker who sees only each row's `label`, or else chance."""
+        return max(self.score(self.evidence_from(label, train, test), test), self.chance(test))
 
     def take(self, rows: np.ndarray) -> "Target":
         return dataclasses.replace(self, codes=self.codes[rows])
 
 
-@dataclasses.dataclass(frozen=True)
-class Targets:
-    """The label, attributes and group indices of the same rows. A lone row is its own group."""
-
-    label: Target | None
-    private: dict[str, Target]
-    groups: np.ndarray
-
-    @classmethod
-    def of(cls, rows: int, y: Any, private: Mapping[str, Any] | None, groups: Any) -> "Targets":
-        """Check and encode what the user passed. Everything is matched by position."""
-        if not (private is None or is_table(private)):
-            raise ValueError(
-                f'private must map names to values, as in {{"sex": sex}}; got a '
-                f"{type(private).__name__}"
-            )
-        attributes = {
-            name: _attribute(_column(values, f"private attribute {name!r}", rows))
-            for name, values in columns_of({} if private is None else private).items()
-        }
-        label = None if y is None else _label(_column(y, "the label", rows))
-        return cls(label, attributes, _groups(groups, rows))
-
-    def take(self, rows: np.ndarray) -> "Targets":
-        private = {name: target.take(rows) for name, target in self.private.items()}
-        groups = np.unique(self.groups[rows], return_inverse=True)[1]
-        return Targets(self.label and self.label.take(rows), private, groups)
-
-    def pairs(self) -> dict[tuple[str, str], Target]:
-        """The combination of every two attributes that have few enough values together."""
-        pairs = {}
-        for (first, a), (second, b) in itertools.combinations(self.private.items(), 2):
-            both = (a.codes >= 0) & (b.codes >= 0)
-            codes, cells = pd.factorize(np.where(both, a.codes * b.size + b.codes, np.nan), True)
-            if 2 <= len(cells) <= MAX_COMBINATIONS:
-                pairs[first, second] = Target(codes.astype(np.int32), cells)
-        return pairs
+def encode(
+    rows: int, y: Any, private: Any, groups: Any
+) -> tuple[Target | None, dict[str, Target], np.ndarray]:
+    """The label, attributes and groups that the user passed for so many `rows`, checked."""
+    if not (private is None or is_table(private)):
+        raise ValueError(
+            f'private must map names to values, as in {{"sex": sex}}; got a '
+            f"{type(private).__name__}"
+        )
+    attributes = {
+        name: _attribute(_column(values, f"private attribute {name!r}", rows))
+        for name, values in columns_of({} if private is None else private).items()
+    }
+    label = None if y is None else _label(_column(y, "the label", rows))
+    return label, attributes, _groups(groups, rows)
 
 
 def _column(values: Any, name: str, rows: int) -> pd.Series:

@@ -12,7 +12,7 @@ import platformdirs
 from flax.traverse_util import flatten_dict
 
 from privjax.data.paths import local_path
-from privjax.data.tables import Table
+from privjax.data.table import Table
 from privjax.datasets.sources import SOURCES
 
 

@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 
+from privjax.data.images import decode
 from privjax.data.paths import local_path
 from privjax.datasets import morphology
 from privjax.datasets.trustpilot import COUNTRIES, read_trustpilot
-from privjax.features.images import decode
 
 Splits = dict[str, dict[str, Any]]
 _DIGITS_PER_TASK = 500

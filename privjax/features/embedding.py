@@ -14,9 +14,9 @@ import pandas as pd
 from privjax import sharding
 from privjax.data.cells import as_text
 from privjax.data.rows import allocate
-from privjax.features.packing import Layout, Queue, power_of_two
 from privjax.features.pretrained import TextModel, load_text_model
 from privjax.layers.bert import Bert
+from privjax.packing import Layout, Queue, power_of_two
 from privjax.progress import progress_bar
 from privjax.settings import DEFAULT_TEXT_MODEL, checked_dtype
 

@@ -1,103 +1,76 @@
-"""Columns of images: decoding them to one size, and the features that a trained CNN sees."""
+"""Columns of images, as the features of a CNN that is trained on the task."""
 
 import dataclasses
 import functools
-import os
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
 
-from privjax.data.paths import local_path
-from privjax.data.rows import allocate
+from privjax.data.dataset import Dataset
+from privjax.data.images import decode
+from privjax.features.featurizer import Embedded, hash_each
+from privjax.game import Batch, Game, Players, Weights
 from privjax.layers.cnn import Cnn
+from privjax.optimizers import adamw
+from privjax.running import Runner
 
-SIZE = 28
-_BATCH = 64
-_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp")
+_WIDTHS = {1: 128, 3: 256}  # By channels, as Biswas et al. have for digits and for lesions.
+_BATCH, _EPOCHS, _MAX_STEPS = 64, 12, 4000
 
 
 @dataclasses.dataclass(frozen=True)
-class Images:
-    """The last hidden layer of a CNN that was trained on the task."""
+class Images(Embedded):
+    """The CNN's last hidden layer.
 
-    name: str
-    width: int
+    Attributes:
+      centre: each channel's mean.
+      hashes_pixels: false in formats 1 and 2, whose noise follows from the features.
+    """
+
+    KIND, KEYS = "images", (*Embedded.KEYS, "centre", "hashes_pixels", "params")
+
     centre: list[float]
+    hashes_pixels: bool = True
     params: Any = dataclasses.field(default=None, repr=False)
+
+    @classmethod
+    def of(cls, name: str, pixels: np.ndarray, train: np.ndarray) -> "Images":
+        centre = pixels[train[:: 1 + len(train) // 4096]].mean(axis=(0, 1, 2)) / 255
+        return cls(name, _WIDTHS[len(centre)], centre.tolist())
 
     @property
     def cnn(self) -> Cnn:
         return Cnn(self.width, tuple(self.centre))
 
-    def matrix(self, values: Any, first_row: int = 0) -> np.ndarray:
-        pixels = decode(values, len(self.centre), first_row)
-        features = np.empty((len(pixels), self.width), np.float32)
-        for start in range(0, len(pixels), _BATCH):
-            rows = np.arange(start, start + _BATCH)
-            batch = _features(self.cnn, self.params, pixels.take(rows, axis=0, mode="clip"))
-            features[start : start + _BATCH] = np.asarray(batch)[: len(pixels) - start]
-        return features
+    @property
+    def hashes_cells(self) -> bool:
+        return self.hashes_pixels
 
+    def fit(self, dataset: Dataset, train: np.ndarray, seed: int, runner: Runner) -> Self:
+        pixels, label = dataset.x[self.name], dataset.label
+        assert label
+        steps = min(50 * max(_EPOCHS * len(train) // _BATCH // 50, 4), _MAX_STEPS)
+        game = Game(Players(self.cnn, optimizer=adamw(1e-3), adversary_steps=0), label.size)
+        weights = Weights(np.float32(1), np.zeros(0, np.float32))  # type: ignore[arg-type]
+        name = f"cnn {list(dataset.x).index(self.name)}"
+        with dataclasses.replace(runner, client=None).stage(name, dataset, steps) as stage:
+            trainer = stage.trainer(game, Batch(pixels, label.codes), label.known(train), _BATCH)
+            state = stage.start(trainer, jax.random.key(np.uint32(seed)))
+            state = stage.conclude(trainer, state, weights, 0, steps)
+        return dataclasses.replace(self, params=jax.device_get(state.encoder.variables))
 
-def looks_like_images(values: Any) -> bool:
-    """Whether `values` is a stack of images, or holds images or paths to them."""
-    if getattr(values, "ndim", 1) > 1:
-        return values.ndim in (3, 4)
-    return len(values) > 0 and all(
-        str(value).lower().endswith(_SUFFIXES)
-        if isinstance(value, str | os.PathLike)
-        else hasattr(value, "getbands") or np.ndim(value) in (2, 3)
-        for value in values
-    )
+    def decode(self, values: Any, first_row: int) -> np.ndarray:
+        return decode(values, len(self.centre), first_row)
 
+    def embed(self, cells: np.ndarray, unpacked: bool = False) -> np.ndarray:
+        starts = range(0, len(cells), _BATCH)
+        batches = (cells.take(np.arange(at, at + _BATCH), axis=0, mode="clip") for at in starts)
+        features = [_features(self.cnn, self.params, batch) for batch in batches]
+        return np.concatenate(features)[: len(cells)]
 
-def decode(values: Any, channels: int | None = None, first_row: int = 0) -> np.ndarray:
-    """Bytes of shape (images, SIZE, SIZE, channels). By default, one channel if all are grey."""
-    if isinstance(values, np.ndarray) and values.dtype == np.uint8:
-        stack = values[..., None] if values.ndim == 3 else values
-        if stack.shape[1:] == (SIZE, SIZE, channels or 1):
-            return stack
-    pixels = allocate((len(values), SIZE, SIZE, 3), np.uint8)
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for row, image in enumerate(pool.map(_rgb, values, range(first_row, 2**62))):
-            pixels[row] = image
-    if channels is None:
-        channels = 3 if any((image != image[..., :1]).any() for image in pixels) else 1
-    return pixels if channels == 3 else np.rint(pixels @ [[0.299], [0.587], [0.114]]).astype("u1")
-
-
-def _rgb(value: Any, row: int) -> np.ndarray:
-    """Upright, on white where it is transparent, and squeezed to the CNN's size."""
-    from PIL import Image, ImageOps
-
-    try:
-        if isinstance(value, str | os.PathLike):
-            with Image.open(local_path(value)) as file:
-                image = ImageOps.exif_transpose(file)
-        elif isinstance(value, Image.Image):
-            image = ImageOps.exif_transpose(value)
-        else:
-            image = Image.fromarray(_bytes(np.asarray(value)))
-        if image.mode.startswith("I;16"):  # Pillow would clip these, not scale them.
-            image = Image.fromarray(_bytes(np.asarray(image).astype(np.uint16)))
-    except (OSError, ValueError, TypeError, Image.DecompressionBombError) as error:
-        raise ValueError(f"cannot read the image in row {row} (counting from 0): {error}") from None
-    if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
-    return np.asarray(image.convert("RGB").resize((SIZE, SIZE), Image.Resampling.BICUBIC))
-
-
-def _bytes(array: np.ndarray) -> np.ndarray:
-    if array.ndim not in (2, 3) or (array.ndim == 3 and array.shape[2] > 4):
-        raise ValueError(f"its shape is {array.shape}, not (height, width[, channels])")
-    white = 65535 if array.dtype == np.uint16 else 255 if array.dtype.kind in "iu" else 1
-    if not ((array >= 0) & (array <= white)).all():
-        raise ValueError(f"pixels of type {array.dtype} must lie between 0 and {white}")
-    array = np.rint(array * (255 / white)).astype(np.uint8)
-    return array[..., 0] if array.shape[2:] == (1,) else array
+    def row_hash(self, cells: np.ndarray) -> np.ndarray:
+        return hash_each(image.tobytes() for image in cells)
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import hashlib
 import math
 import re
 from typing import Any, Literal
@@ -12,9 +11,10 @@ import numpy as np
 from privjax.data.cells import plain
 from privjax.data.paths import local_path
 from privjax.data.rows import allocate
+from privjax.data.sequences import Sequences
 from privjax.features.embedding import as_texts, embed_sentences, embed_tokens
+from privjax.features.featurizer import Context, Embedded, Features, Featurizer, hash_each
 from privjax.features.pretrained import TextModel, load_text_model
-from privjax.features.sequences import Sequences
 
 VOCABULARY = 10_000
 _MAX_WORDS = 256
@@ -33,7 +33,7 @@ class Reading:
     unit: Literal["sentence", "token", "word"] = "sentence"
     keep: float | None = None
 
-    def column(self, name: str, training: Any, model: str) -> "Sentences | Tokens | Words":
+    def column(self, name: str, training: Any, model: str) -> Featurizer:
         """A column that reads so. Word statistics come from the `training` texts alone."""
         if self.unit == "word":
             return Words.of(name, as_texts(training))
@@ -45,12 +45,23 @@ class Reading:
         return Sentences(name, loaded.bert.width, model, loaded.fingerprint, self.keep, idf)
 
 
+class Text(Featurizer):
+    """A text fixes its noise by its characters, whatever its case and spacing."""
+
+    @property
+    def hashes_cells(self) -> bool:
+        return True
+
+    def row_hash(self, cells: list[str]) -> np.ndarray:
+        return hash_each(plain(text).encode() for text in cells)
+
+
 @dataclasses.dataclass(frozen=True)
-class Pretrained:
+class Pretrained(Text):
     """Text that goes through a frozen model, of which only the name and a fingerprint are kept."""
 
-    name: str
-    width: int
+    KEYS = (*Text.KEYS, "model", "fingerprint")
+
     model: str
     fingerprint: str
 
@@ -65,63 +76,69 @@ class Pretrained:
 
 
 @dataclasses.dataclass(frozen=True)
-class Sentences(Pretrained):
+class Sentences(Pretrained, Embedded):
     """One vector per text.
 
     Attributes:
       idf: each term's weight, and under "" that of a term that training never saw.
-      unpacked: do not pack texts together, so that none affects even the rounding of another.
     """
+
+    KIND, KEYS = "sentences", (*Pretrained.KEYS, "keep", "idf")
 
     keep: float | None = None
     idf: dict[str, float] | None = None
-    unpacked: bool = False
 
-    def matrix(self, values: Any, first_row: int = 0) -> np.ndarray:
-        texts = as_texts(values)
+    def decode(self, values: Any, first_row: int) -> list[str]:
+        return as_texts(values)
+
+    def embed(self, cells: list[str], unpacked: bool = False) -> np.ndarray:
         if self.keep is not None and self.idf is not None:
-            texts = [top_terms(text, self.idf, self.keep) for text in texts]
-        return embed_sentences(texts, self.load(), "bfloat16", unpacked=self.unpacked)
+            cells = [top_terms(text, self.idf, self.keep) for text in cells]
+        return embed_sentences(cells, self.load(), "bfloat16", unpacked=unpacked)
 
 
 @dataclasses.dataclass(frozen=True)
 class Tokens(Pretrained):
     """A vector per token, as float16. Those of a large corpus lie in a temporary file."""
 
-    def sequences(self, values: Any, progress: bool = False) -> Sequences:
+    KIND = "tokens"
+
+    def transform(self, values: Any, context: Context) -> Features:
         model, texts = self.load(), as_texts(values)
         parts = (model.tokenize(texts[at : at + 8192]) for at in range(0, len(texts), 8192))
         lengths = np.array([len(tokens) for part in parts for tokens in part], int)
         store = allocate((lengths.sum(), self.width), np.float16)
         first, filled = np.zeros_like(lengths), 0
-        for rows, hidden in embed_tokens(texts, model, "bfloat16", progress):
+        for rows, hidden in embed_tokens(texts, model, "bfloat16", context.progress):
             first[rows] = filled + lengths[rows].cumsum() - lengths[rows]
             store[filled : filled + len(hidden)] = hidden
             filled += len(hidden)
-        return Sequences(store, first, lengths)
+        return Features(Sequences(store, first, lengths), self.row_hash(texts))
 
 
 @dataclasses.dataclass(frozen=True)
-class Words:
+class Words(Text):
     """Each text's first words as numbers, and an end mark. Common words have low numbers."""
 
-    name: str
+    KIND, KEYS = "words", (*Text.KEYS, "vocabulary")
+
     vocabulary: list[str]
 
     @classmethod
     def of(cls, name: str, texts: list[str]) -> "Words":
         counts = collections.Counter(word for text in texts for word in _terms(text))
-        return cls(name, [word for word, n in counts.most_common(VOCABULARY - 2) if n > 1])
+        return cls(name, 1, [word for word, n in counts.most_common(VOCABULARY - 2) if n > 1])
 
-    def sequences(self, values: Any, progress: bool = False) -> Sequences:
+    def transform(self, values: Any, context: Context) -> Features:
+        texts = as_texts(values)
         number = {word: index for index, word in enumerate(self.vocabulary, start=2)}
         rows = [
             [*(number.get(word, _UNKNOWN) for word in _terms(text)[: _MAX_WORDS - 1]), _END]
-            for text in as_texts(values)
+            for text in texts
         ]
         lengths = np.array(list(map(len, rows)), int)
         flat = np.array([word for row in rows for word in row], np.int32)
-        return Sequences(flat, lengths.cumsum() - lengths, lengths)
+        return Features(Sequences(flat, lengths.cumsum() - lengths, lengths), self.row_hash(texts))
 
 
 def top_terms(text: str, idf: dict[str, float], keep: float) -> str:
@@ -135,13 +152,6 @@ def top_terms(text: str, idf: dict[str, float], keep: float) -> str:
     ranked = sorted(weights, key=weights.__getitem__, reverse=True)
     kept = set(ranked[: max(1, math.floor(round(keep * len(ranked), 6)))])
     return " ".join(term for term in terms if term in kept)
-
-
-def text_marks(values: Any) -> np.ndarray:
-    """Two 32-bit words per text, which are the same whatever its case and spacing."""
-    texts = (plain(text).encode() for text in as_texts(values))
-    digests = b"".join(hashlib.blake2b(text, digest_size=8).digest() for text in texts)
-    return np.frombuffer(digests, "<u4").reshape(-1, 2)
 
 
 def _terms(text: str) -> list[str]:

@@ -1,24 +1,12 @@
 """Networks that turn each sequence of a packed batch into one vector."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-
-class Packed(NamedTuple):
-    """A batch of sequences, laid end to end in packed rows.
-
-    Attributes:
-      values: shape (rows, length, ...). What padding holds is never used.
-      sequence: shape (rows, length): whose token each is, or -1.
-      ends: shape (sequences, 2): each one's first and last offset in the flattened rows.
-    """
-
-    values: Any
-    sequence: Any
-    ends: Any
+from privjax.packing import Packed
 
 
 class BiGru(nn.Module):

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from privjax import sharding
+from privjax.attacks.probe import Probe
 from privjax.data.rows import Lazy, blocks, sample
 from privjax.game import Players, State, Weights
 from privjax.kernels.gram import gram
@@ -18,7 +19,6 @@ from privjax.layers.networks import QuadraticMlp
 from privjax.methods.job import Constants, Fitted, Job
 from privjax.methods.method import Method, recipe
 from privjax.optimizers import Variables, adamw
-from privjax.probes import Probe
 
 if TYPE_CHECKING:
     from privjax.methods.validation import Validation
@@ -143,7 +143,7 @@ def _plan(job: Job, allowance: float, width: int) -> Fitted:
     # Only the game streams. The scouts and the checks use as many rows as fit in memory.
     rows, stage, groups = sample(job.x, job.seed), job.stage, job.targets.groups
     known = job.on_device(rows)
-    held = Validation.of(known.x, known.targets, allowance, job.seed)
+    held = Validation.of(known.targets, allowance, job.seed)
     front = stage.checkpoints.cached("front", lambda: _fit_front(known, held, width))
     others = np.setdiff1d(np.flatnonzero(~np.isin(groups, groups[rows[held.test]])), rows)
     train = np.concatenate([rows[held.train], others])

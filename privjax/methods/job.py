@@ -14,9 +14,9 @@ import joblib
 import numpy as np
 
 from privjax import sharding
+from privjax.data.dataset import Dataset
 from privjax.data.rows import Lazy
-from privjax.data.targets import Targets
-from privjax.features.sequences import Sequences
+from privjax.data.sequences import Sequences
 from privjax.game import Batch, Game, State, Weights
 from privjax.optimizers import Variables
 from privjax.running import Stage
@@ -58,7 +58,7 @@ class Job:
     weights: Weights
     front: Front
     x: Any
-    targets: Targets
+    targets: Dataset
     seed: int
     steps: int
     exact: bool
@@ -72,7 +72,8 @@ class Job:
     def on_device(self, rows: np.ndarray) -> "Job":
         """This job for some of its `rows`, in order, which are copied to one device."""
         x = self.x if isinstance(self.x, np.ndarray) and len(rows) == len(self.x) else self.x[rows]
-        return dataclasses.replace(self, x=jax.device_put(x), targets=self.targets.take(rows))
+        targets = self.targets if len(rows) == len(self.x) else self.targets.take(rows)
+        return dataclasses.replace(self, x=(x := jax.device_put(x)), targets=targets.with_rows(x))
 
     def inputs(self, constants: Constants) -> Any:
         """What the encoder takes. The front runs here, once, unless the rows are lazy."""

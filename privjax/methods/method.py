@@ -8,6 +8,7 @@ from typing import Any, ParamSpec
 
 import numpy as np
 
+from privjax.data.dataset import Dataset
 from privjax.features.text import Reading
 from privjax.game import Game, Players, Weights
 from privjax.methods.job import Fitted, Front, Job, play, unchanged
@@ -67,6 +68,19 @@ class Method:
             else super().__reduce_ex__(protocol)
         )
 
+    def check(self, dataset: Dataset) -> None:
+        """Raise a `ValueError` unless this method can be fitted to `dataset`."""
+        name = self.name or "this method"
+        if dataset.label is None and self.task_weight != 0:
+            raise ValueError(f"{name} needs a task label; erase and leace work without one")
+        if not dataset.private and (self.players.adversary_steps or self.task_weight == 0):
+            raise ValueError(f"{name} needs at least one private attribute to hide")
+        if self.reading != Reading() and not dataset.text:
+            raise ValueError(f"{name} needs raw text; name its column with --text (text=)")
+        if self.reading.unit != "sentence" and len(dataset.x) > 1:
+            raise ValueError(f"{name} takes one column of text and no other features")
+        self.weights(list(dataset.private))
+
     def game(self, classes: int, attributes: Sequence[int] = ()) -> Game:
         """The pure `init` and `step` pair, for a label and attributes with so many classes."""
         return Game(self.tailor(self.players, classes), classes, tuple(attributes))
@@ -108,6 +122,16 @@ def recipe(make: Callable[_P, Method]) -> Callable[_P, Method]:
 
     RECIPES[make.__name__] = checked_make
     return checked_make
+
+
+def as_method(method: Method | str) -> Method:
+    """A method as it is, or a recipe's with its default settings."""
+    if not isinstance(method, Method | str):
+        raise ValueError(
+            "method must be a recipe's name or the result of a call such as methods.erase(); got "
+            f"{method!r}"
+        )
+    return from_recipe(method, {}) if isinstance(method, str) else method
 
 
 def from_recipe(name: str, settings: Mapping[str, Any]) -> Method:

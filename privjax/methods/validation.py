@@ -4,13 +4,13 @@ import dataclasses
 import functools
 import itertools
 
-import jax
 import numpy as np
 
-from privjax import metrics
-from privjax.attackers import UNSEEN, Panel, Trial
+from privjax.attacks.attackers import LOCAL_QUADRATIC, MLP, NEIGHBOURS, TREES
+from privjax.attacks.suite import Attack, AttackSuite, Fold
+from privjax.data.dataset import Dataset
 from privjax.data.splits import split
-from privjax.data.targets import Target, Targets
+from privjax.data.targets import Target
 from privjax.kernels.neighbours import nearest
 
 _SHARE = 0.15
@@ -18,11 +18,8 @@ _MAX_ROWS = 8000
 _MAX_KNOWN_ROWS = 50_000
 _MAX_CLASSES_FOR_TREES = 4  # Their cost grows with the classes.
 _TOLERANCE = 0.01  # No goal is closer to chance than this.
-# The quickest first. For the panel, the distant rows stand in for unseen ones.
-_ATTACKERS = (
-    "neighbours",
-    *(a + UNSEEN for a in ("neighbours", "local quadratic", "MLP", "trees")),
-)
+# The quickest first. The distant rows stand in for unseen ones.
+_ATTACKS = (NEIGHBOURS, *(a.on_unseen_rows() for a in (NEIGHBOURS, LOCAL_QUADRATIC, MLP, TREES)))
 _TEMPERATURES = np.geomspace(0.05, 1000, 100)
 
 
@@ -31,14 +28,14 @@ class Validation:
     """A split of the rows, and how much may leak on the held-out part.
 
     Attributes:
-      targets: the attributes, the label and the groups of all rows.
+      dataset: all rows, on a device.
       distant: the training rows without each held-out row's nearest one. A near copy with
         another value misleads an attacker and can mask a leak, so attackers learn from these.
         It can also be the leak, so the neighbour attack tries all training rows as well.
       allowance: the balanced accuracy that an attacker may gain over the label floor.
     """
 
-    targets: Targets
+    dataset: Dataset
     train: np.ndarray
     test: np.ndarray
     distant: np.ndarray
@@ -46,24 +43,24 @@ class Validation:
     seed: int
 
     @classmethod
-    def of(cls, x: jax.Array, targets: Targets, allowance: float, seed: int) -> "Validation":
-        rows, rng = np.arange(len(targets.groups)), np.random.default_rng(seed)
-        train, test = split(rng, rows, targets.groups, min(_SHARE * len(rows), _MAX_ROWS))
+    def of(cls, dataset: Dataset, allowance: float, seed: int) -> "Validation":
+        rows, rng = np.arange(len(dataset)), np.random.default_rng(seed)
+        train, test = split(rng, rows, dataset.groups, min(_SHARE * len(rows), _MAX_ROWS))
         distant = train[:_MAX_KNOWN_ROWS]
         if len(test):
-            distant = np.delete(distant, nearest(x, test, distant))
-        return cls(targets, train, test, distant, allowance, seed)
+            distant = np.delete(distant, nearest(dataset.x, test, distant))
+        return cls(dataset, train, test, distant, allowance, seed)
 
     @functools.cached_property
     def goals(self) -> dict[tuple[str, ...], tuple[Target, float]]:
         """Each attribute and each pair of them, with the balanced accuracy to stay within."""
-        label = self.targets.label.codes if self.targets.label else 0 * self.targets.groups
-        singles = {(name,): target for name, target in self.targets.private.items()}
+        label = self.dataset.label.codes if self.dataset.label else 0 * self.dataset.groups
+        singles = {(name,): target for name, target in self.dataset.private.items()}
         goals: dict[tuple[str, ...], tuple[Target, float]] = {}
-        for names, target in (*singles.items(), *self.targets.pairs().items()):
-            if classes := len(np.unique(target.codes[target.known(self.test)])):
-                floor = max(self._score_label(label, target)[0], 1 / classes)
-                goals[names] = target, max(floor + self.allowance, 1 / classes + _TOLERANCE)
+        for names, target in (*singles.items(), *self.dataset.pairs().items()):
+            if len(test := target.known(self.test)):
+                floor, chance = target.floor(label, self.train, test), target.chance(test)
+                goals[names] = target, max(floor + self.allowance, chance + _TOLERANCE)
         return goals
 
     def temperature(self, logits: np.ndarray) -> float:
@@ -94,21 +91,22 @@ class Validation:
         of the earlier `failures` therefore raises the evidence needed, up to a limit.
         """
         errors = min(1 + 0.3 * failures, 2.5)
-        trial = Trial(self.train[:_MAX_KNOWN_ROWS], self.distant, self.test)
-        panel = Panel(z, self.targets.groups, [trial], self.seed)
+        fold = Fold(self.train[:_MAX_KNOWN_ROWS], self.distant, self.test)
+        suite = AttackSuite(z, self.dataset.groups, [fold], self.seed)
         released = (label @ np.arange(label.shape[1])).astype(int)
+        by_label = {n: self._score_label(released, t)[0] for n, (t, _) in self.goals.items()}
 
-        def succeeds(attacker: str, target: Target, goal: float) -> bool:
-            if attacker.startswith("trees") and target.size > _MAX_CLASSES_FOR_TREES:
+        def succeeds(attack: Attack, names: tuple[str, ...]) -> bool:
+            target, goal = self.goals[names]
+            if attack.probabilities is TREES.probabilities and target.size > _MAX_CLASSES_FOR_TREES:
                 return False
-            evidence = panel.attack(target, [attacker])[attacker].evidence
-            score, error = self._score(evidence.argmax(axis=1), target)
-            return score > max(goal, self._score_label(released, target)[0]) + errors * error
+            score, error = self._score(suite.run(attack, target).evidence, target)
+            return score > max(goal, by_label[names]) + errors * error
 
         # The first finding is enough for another round. Pairs count only once singles are safe.
-        for size, attacker in itertools.product((1, 2), _ATTACKERS):
+        for size, attack in itertools.product((1, 2), _ATTACKS):
             tried = (names for names in self.goals if len(names) == size)
-            if found := [names for names in tried if succeeds(attacker, *self.goals[names])]:
+            if found := [names for names in tried if succeeds(attack, names)]:
                 return set().union(*found)
         return set()
 
@@ -117,11 +115,8 @@ class Validation:
         return all(score <= goal + margin + errors * error for score, error, goal in scores)
 
     def _score_label(self, label: np.ndarray, target: Target) -> tuple[float, float]:
-        evidence = target.evidence_from(label, self.train)[target.known(self.test)]
-        return self._score(evidence.argmax(axis=1), target)
+        return self._score(target.evidence_from(label, self.train, target.known(self.test)), target)
 
-    def _score(self, guess: np.ndarray, target: Target) -> tuple[float, float]:
+    def _score(self, evidence: np.ndarray, target: Target) -> tuple[float, float]:
         test = target.known(self.test)
-        return metrics.balanced_accuracy(guess, target.codes[test]), (
-            metrics.balanced_accuracy_error(guess, target.codes[test], self.targets.groups[test])
-        )
+        return target.score(evidence, test), target.error(evidence, test, self.dataset.groups)

@@ -11,12 +11,14 @@ import numpy as np
 
 from privjax import sharding
 from privjax.audits.report import Report
+from privjax.data.dataset import Dataset
 from privjax.data.output import write_folder
 from privjax.data.paths import local_path
 from privjax.data.rows import blocks
-from privjax.features.scaling import Scaler
-from privjax.features.table import AnyColumn, Features, Vectors, feature_names, read, select
-from privjax.features.text import Pretrained, Sentences
+from privjax.data.scaling import Scaler
+from privjax.features.featurizer import Context, Features, Featurizer
+from privjax.features.pipeline import Pipeline
+from privjax.features.text import Pretrained
 from privjax.game import Game, probabilities
 from privjax.layers.laplace import Laplace
 from privjax.methods.job import Fitted
@@ -42,13 +44,29 @@ class Model:
     """
 
     method: Method
-    columns: list[AnyColumn]
+    fitted: Fitted
+    pipeline: Pipeline
     classes: np.ndarray | None
     private: list[str]
-    scaler: Scaler | None
-    fitted: Fitted
     secret: np.ndarray
     report: Report | None = None
+
+    @classmethod
+    def of(
+        cls,
+        method: Method,
+        fitted: Fitted,
+        pipeline: Pipeline,
+        dataset: Dataset,
+        secret: np.ndarray,
+    ) -> "Model":
+        classes = None if dataset.label is None else dataset.label.classes
+        return cls(method, fitted, pipeline, classes, list(dataset.private), secret)
+
+    @property
+    def columns(self) -> list[Featurizer]:
+        """The columns of x that it reads."""
+        return self.pipeline.columns
 
     @functools.cached_property
     def epsilon(self) -> float | None:
@@ -71,7 +89,11 @@ class Model:
 
     def encode(self, features: Features) -> np.ndarray:
         """`transform`, for rows that have been read already."""
-        restore = self.scaler.invert if self.scaler and self.method.keeps_space else np.asarray
+        restore = (
+            self.pipeline.scaler.invert
+            if self.pipeline.scaler and self.method.keeps_space
+            else np.asarray
+        )
         return self._map(restore, features)
 
     def predict_proba(self, x: Any, *, server: Server | str | None = None) -> np.ndarray:
@@ -98,10 +120,10 @@ class Model:
                 else chunk.marks[:, :0]
             )
 
-        if not in_chunks(weights, features.take(np.arange(1)), self._scale).size:
+        if not in_chunks(weights, features[np.arange(1)], self.pipeline.scale).size:
             return {}
-        means = in_chunks(weights, features, self._scale).mean(axis=0)
-        names = [n for c in self.columns if isinstance(c, Vectors) for n in feature_names(c)]
+        means = in_chunks(weights, features, self.pipeline.scale).mean(axis=0)
+        names = [name for column in self.columns for name in column.feature_names()]
         return {names[index]: float(means[index]) for index in np.argsort(-means)}
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
@@ -117,7 +139,7 @@ class Model:
             "report": self.report and self.report.to_dict(),
         }
         arrays = self.fitted._asdict() | {"secret": self.secret, "columns": networks}
-        arrays["scaler"] = self.scaler._asdict() if self.scaler else {}
+        arrays["scaler"] = self.pipeline.scaler._asdict() if self.pipeline.scaler else {}
         reports = self.report.files() if self.report else dict.fromkeys(Report.FILES)
         write_folder(local_path(path), storage.pack(manifest, arrays) | reports, overwrite)
 
@@ -131,23 +153,13 @@ class Model:
 
     @functools.cached_property
     def _arrays(self) -> tuple[Fitted, jax.Array, jax.Array]:
-        vectors = [column for column in self.columns if isinstance(column, Vectors)]
-        steady = [not isinstance(c, Sentences) for c in vectors for _ in range(c.width)]
-        return sharding.place((self.fitted, self.secret, np.uint32(steady)), sharding.local_mesh())  # type: ignore[arg-type]
+        return sharding.place(
+            (self.fitted, self.secret, self.pipeline.hashed), sharding.local_mesh()
+        )
 
     def _read(self, x: Any, progress: bool = False) -> Features:
         # Under differential privacy a row must not show in the other rows' encodings either.
-        unpacked = self.epsilon is not None
-        columns = [
-            dataclasses.replace(c, unpacked=unpacked) if isinstance(c, Sentences) else c
-            for c in self.columns
-        ]
-        return read(*select(columns, x), progress)
-
-    def _scale(self, rows: np.ndarray) -> np.ndarray:
-        assert self.scaler
-        with np.errstate(over="ignore"):
-            return self.scaler.apply(rows)
+        return self.pipeline.read(x, Context(progress, unpacked=self.epsilon is not None))
 
     def _release(self, chunk: Chunk) -> tuple[jax.Array, Any]:
         return release(self.method.front, self._game.players, *self._arrays, chunk)
@@ -158,7 +170,7 @@ class Model:
             with np.errstate(over="ignore"):
                 return finish(z if self.epsilon is None else laplace_release(z, self.epsilon))
 
-        result = in_chunks(encode, features, self._scale)
+        result = in_chunks(encode, features, self.pipeline.scale)
         finite = [np.isfinite(block).all(axis=1) for block in blocks(result)]
         if not all(part.all() for part in finite):
             raise ValueError(
@@ -191,10 +203,9 @@ def load(
             moved.load()
     return Model(
         method=method,
-        columns=columns,
+        pipeline=Pipeline(columns, Scaler(**arrays["scaler"]) if "scaler" in arrays else None),
         classes=storage.unpack_classes(manifest),
         private=manifest["private"],
-        scaler=Scaler(**arrays["scaler"]) if "scaler" in arrays else None,
         fitted=Fitted(*(arrays.get(part, {}) for part in Fitted._fields)),
         secret=arrays["secret"],
         report=manifest["report"] and Report.from_dict(manifest["report"]),

@@ -16,8 +16,8 @@ import numpy as np
 
 from privjax import sharding
 from privjax.data.rows import allocate
-from privjax.features.sequences import Sequences
-from privjax.features.table import Features
+from privjax.data.sequences import Sequences
+from privjax.features.featurizer import Features
 from privjax.game import Players
 from privjax.layers.laplace import Laplace
 from privjax.layers.modes import passing_mode
@@ -53,11 +53,11 @@ def release(
       steady: which features help to fix a row's noise, beside its marks.
     """
     hash_key, key = jax.random.split(jax.random.wrap_key_data(secret, impl="threefry2x32"))
-    odd = (jax.random.bits(hash_key, (2, len(steady)), jnp.uint32) | 1) * steady[None]
     method = "bounded" if isinstance(players.encoder, Laplace) else None
 
     def encode(row: Any, words: jax.Array) -> tuple[jax.Array, Any]:
-        if len(steady):
+        if steady is not None:
+            odd = (jax.random.bits(hash_key, (2, len(steady)), jnp.uint32) | 1) * steady[None]
             cells = jnp.round(row * _CELLS_PER_UNIT).astype(jnp.int32).view(jnp.uint32)
             words += (odd * cells).sum(axis=1, dtype=jnp.uint32)
         keys = jax.random.split(jax.random.fold_in(jax.random.fold_in(key, words[0]), words[1]))
@@ -83,7 +83,7 @@ def in_chunks(
     stride = size * (1 if isinstance(x, Sequences) else _CHUNKS_PER_READ)
 
     def run(start: int) -> tuple[int, np.ndarray]:
-        block, marks = x[start : start + stride], features.marks[start : start + stride]
+        block, marks = x[start : start + stride], features.row_hash[start : start + stride]
         parts = [chunk(block, marks, at) for at in range(0, max(len(marks), 1), size)]
         return start, np.concatenate(parts)
 

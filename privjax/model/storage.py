@@ -1,6 +1,5 @@
 """The saved format: model.json for what is readable, arrays.npz for the rest, and no pickle."""
 
-import dataclasses
 import hashlib
 import io
 import json
@@ -12,14 +11,14 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from privjax.data.output import to_json
 from privjax.data.targets import class_array
-from privjax.features.columns import Column
+from privjax.features.columns import Categories, Numbers
+from privjax.features.featurizer import Featurizer
 from privjax.features.images import Images
-from privjax.features.table import AnyColumn
 from privjax.features.text import Sentences, Tokens, Words
 
 FORMAT = 2  # Format 1 is format 2 with nothing but plain columns and classes.
 MANIFEST, ARRAYS = FILES = ("model.json", "arrays.npz")
-_KINDS = {kind.__name__.lower(): kind for kind in (Column, Sentences, Tokens, Words, Images)}
+_KINDS = {kind.KIND: kind for kind in (Numbers, Categories, Sentences, Tokens, Words, Images)}
 
 
 def pack(manifest: dict[str, Any], arrays: dict[str, Any]) -> dict[str, bytes]:
@@ -48,16 +47,20 @@ def unpack(folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     return manifest, unflatten_dict(dict(np.load(io.BytesIO(content))), sep="/")
 
 
-def pack_columns(columns: list[AnyColumn]) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+def pack_columns(columns: list[Featurizer]) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     """Each column's description, and the weights of those that have any."""
-    described = [{"kind": type(c).__name__.lower()} | dataclasses.asdict(c) for c in columns]
+    described = [column.state() for column in columns]
     return described, {str(i): each.pop("params", {}) for i, each in enumerate(described)}
 
 
-def unpack_columns(described: list[dict[str, Any]], weights: dict[str, Any]) -> list[AnyColumn]:
+def unpack_columns(described: list[dict[str, Any]], weights: dict[str, Any]) -> list[Featurizer]:
     for index, params in weights.items():
         described[int(index)]["params"] = params
-    return [_KINDS[each.pop("kind", "column")](**each) for each in described]
+    for each in described:
+        if each.get("kind", "column") == "column":
+            each["kind"] = "numbers" if each["categories"] is None else "categories"
+    defaults = {"width": 1, "hashes_pixels": False}
+    return [_KINDS[each["kind"]].from_state(defaults | each) for each in described]
 
 
 def pack_classes(classes: np.ndarray | None) -> dict[str, Any]:

@@ -2,9 +2,23 @@
 
 import bisect
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+
+
+class Packed(NamedTuple):
+    """A batch of sequences, laid end to end in packed rows.
+
+    Attributes:
+      values: shape (rows, length, ...). What padding holds is never used.
+      sequence: shape (rows, length): whose token each is, or -1.
+      ends: shape (sequences, 2): each one's first and last offset in the flattened rows.
+    """
+
+    values: Any
+    sequence: Any
+    ends: Any
 
 
 class Layout(NamedTuple):

@@ -4,8 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from privjax.features.packing import Layout, Queue
-from privjax.layers.sequences import Packed
+from privjax.packing import Layout, Packed, Queue
 
 _COUNTED_WORDS = 512
 

@@ -23,9 +23,7 @@ from privjax.data.headers import find_header, split_header
 from privjax.data.output import staged
 from privjax.data.paths import local_path
 from privjax.data.rows import MEMORY_BYTES, blocks, on_disk
-
-Table = dict[str, Any]
-"""Columns by name: a `pandas.Series`, or an array with a number or a vector per row."""
+from privjax.data.table import Table
 
 _Columns = list[tuple[str, pd.Series]]
 _UNREADABLE = (

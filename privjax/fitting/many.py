@@ -9,12 +9,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from privjax.fitting import Schedule, Training
-from privjax.identity import identify
+from privjax.data.dataset import Dataset, Names
+from privjax.features.pipeline import Pipeline
+from privjax.fitting.fit import Schedule, make_job
+from privjax.fitting.identity import identify_features, identify_training, noise_key
 from privjax.methods.job import Fitted, Job, play, play_together, unchanged
-from privjax.methods.method import Method
+from privjax.methods.method import Method, as_method
 from privjax.model.model import Model
-from privjax.preparing import Data, Inputs, Names
 from privjax.progress import progress_bar
 from privjax.running import Runner
 from privjax.settings import DEFAULT_TEXT_MODEL, SEED, checked, checked_dtype
@@ -43,14 +44,17 @@ def fit_many(
     Those that differ only in loss weights and seeds share one compilation and train at once.
     Texts are embedded once, and images go through one CNN, which has seed 0.
     """
-    inputs, schedule = Inputs.of(x, y, private, groups, text, image), Schedule.of(steps, batch_size)
-    rows, runner = np.arange(len(inputs)), Runner(dtype=checked_dtype(dtype), progress=progress)
-    fits = fit_all(inputs, rows, methods, seeds, schedule, str(text_model), 0, runner)
+    dataset, schedule = (
+        Dataset.of(x, y, private, groups, text, image),
+        Schedule.of(steps, batch_size),
+    )
+    rows, runner = np.arange(len(dataset)), Runner(dtype=checked_dtype(dtype), progress=progress)
+    fits = fit_all(dataset, rows, methods, seeds, schedule, str(text_model), 0, runner)
     return [model for model, _ in fits]
 
 
 def fit_all(
-    inputs: Inputs,
+    dataset: Dataset,
     train: np.ndarray,
     methods: Sequence[Method],
     seeds: Sequence[int],
@@ -58,22 +62,28 @@ def fit_all(
     text_model: str,
     cnn_seed: int,
     runner: Runner,
-) -> list[tuple[Model, Data]]:
+) -> list[tuple[Model, Dataset]]:
     """Each model, fitted on the `train` rows, with all rows as that model reads them."""
-    runs = [(inputs.check(m), checked("seed", seed, SEED)) for m in methods for seed in seeds]
+    methods = list(map(as_method, methods))
+    for method in methods:
+        method.check(dataset)
+    runs = [(method, checked("seed", seed, SEED)) for method in methods for seed in seeds]
     if not runs:
         raise ValueError("at least one method and one seed are needed")
-    shared: dict[str, Any] = {"cnn_seed": cnn_seed, "dtype": runner.dtype, "text_model": text_model}
-    identities = [identify(inputs, train, m, seed=s, **shared, **vars(schedule)) for m, s in runs]
-    readings = dict.fromkeys(method.reading for method in methods)
-    data = {r: inputs.read(r, train, text_model, cnn_seed, runner) for r in readings}
-    training = {r: Training.of(data[r].take(train), schedule) for r in readings}
+    declared = {r: Pipeline.of(dataset, train, r, text_model) for r in {m.reading for m in methods}}
+    shared = {r: identify_features(dataset, train, p, cnn_seed) for r, p in declared.items()}
+    options = {"dtype": runner.dtype, **vars(schedule)}
+    keys = [noise_key(shared[m.reading] | identify_training(m, seed=s, **options)) for m, s in runs]
+    data = {r: p.fit(dataset, train, cnn_seed, runner) for r, p in declared.items()}
 
     with (
-        Runner(dtype=runner.dtype).stage("fit", inputs.targets, 0) as stage,
+        Runner(dtype=runner.dtype).stage("fit", dataset, 0) as stage,
         progress_bar("fit", len(runs), runner.progress) as bar,
     ):
-        jobs = [training[method.reading].job(method, seed, stage) for method, seed in runs]
+        jobs = [
+            make_job(data[method.reading][2], schedule, method, seed, stage)
+            for method, seed in runs
+        ]
         fitted: dict[int, Fitted] = {}
 
         def fit_stack(stack: list[int]) -> Iterable[tuple[int, Fitted]]:
@@ -90,7 +100,7 @@ def fit_all(
             for results in (pool.map if threads > 1 else map)(fit_stack, stacks):
                 fitted.update(results)
     return [
-        (training[m.reading].model(m, fitted[index], identities[index]), data[m.reading])
+        (Model.of(m, fitted[index], data[m.reading][0], dataset, keys[index]), data[m.reading][1])
         for index, (m, _) in enumerate(runs)
     ]
 

@@ -1,0 +1,1 @@
+"""Attackers that are trained afresh. The audit, the checks of `erase` and sweeps share them."""

@@ -1,0 +1,111 @@
+"""Checked rows, with the task label, the private attributes and the group of each."""
+
+import dataclasses
+import itertools
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from privjax.data import images, rows, targets
+from privjax.data.cells import identifies
+from privjax.data.containers import check_row_order, is_frame, is_table
+from privjax.data.roles import role_names
+from privjax.data.splits import split
+from privjax.data.table import as_table, count_rows
+from privjax.data.targets import Target
+
+Names = str | Collection[str]
+
+HELD_OUT_SHARE = 0.2
+MAX_HELD_OUT_ROWS = 20_000
+MAX_COMBINATIONS = 64
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    """Rows, and what is known about each.
+
+    Attributes:
+      x: from `of`, the feature columns by name, with images decoded. Later stages put their own
+        form of the rows in its place: scaled features for a method, an encoding for an audit.
+      groups: each row's group, numbered from 0. A lone row is a group of its own.
+      text: which of the columns hold raw text.
+      image: which hold images.
+
+    >>> dataset = Dataset.of(np.eye(3), ["no", "yes", "no"], {"sex": ["f", None, "m"]})
+    >>> dataset.label.codes.tolist(), dataset.private["sex"].codes.tolist()
+    ([0, 1, 0], [0, -1, 1])
+    """
+
+    x: Any
+    label: Target | None
+    private: dict[str, Target]
+    groups: np.ndarray
+    text: tuple[str, ...] = ()
+    image: tuple[str, ...] = ()
+
+    @classmethod
+    def of(
+        cls,
+        x: Any,
+        y: Any = None,
+        private: Any = None,
+        groups: Any = None,
+        text: Names = (),
+        image: Names = (),
+    ) -> "Dataset":
+        """From the arguments of `privjax.fit`. Everything is matched by position."""
+        check_row_order(x=x, y=y, private=private, groups=groups)
+        table = as_table(x, role_names(y, private, groups))
+        text, image = ((n,) if isinstance(n, str) else tuple(n) for n in (text, image))
+        if not (is_table(x) or text or image):
+            [(name, values)] = table.items()
+            image = (name,) if images.looks_like_images(values) else ()
+            text = (name,) if values.ndim == 1 and not image else ()
+        if missing := [name for name in (*text, *image) if name not in table]:
+            raise ValueError(f"x has no feature column {missing[0]!r}; it has {list(table)}")
+        for name, values in table.items() if is_frame(x) else ():
+            if what := identifies(name, values):
+                raise ValueError(
+                    f"column {name!r} {what}. Drop it, or pass x as a dictionary of columns "
+                    "if it really is a feature."
+                )
+        known = targets.encode(count_rows(table), y, private, groups)
+        if image and y is None:
+            raise ValueError("images need a task label, on which their CNN is trained")
+        return cls(table | {n: images.decode(table[n]) for n in image}, *known, text, image)
+
+    def __len__(self) -> int:
+        return len(self.groups)
+
+    def with_rows(self, x: Any) -> "Dataset":
+        """The same people, with another form of their rows."""
+        return Dataset(x, self.label, self.private, self.groups)
+
+    def take(self, which: np.ndarray) -> "Dataset":
+        """Some of the rows, once they are a matrix or sequences."""
+        private = {name: target.take(which) for name, target in self.private.items()}
+        groups = np.unique(self.groups[which], return_inverse=True)[1]
+        return Dataset(
+            rows.take(self.x, which), self.label and self.label.take(which), private, groups
+        )
+
+    def hold_out(self, among: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        """Split some row numbers into those to fit on, and whole groups to audit on."""
+        size = min(HELD_OUT_SHARE * len(among), MAX_HELD_OUT_ROWS)
+        kept, held = split(np.random.default_rng([seed, 1]), among, self.groups, size)
+        if not len(held):
+            raise ValueError("all rows are in one group, so none can be held out for the audit")
+        return kept, held
+
+    def pairs(self) -> dict[tuple[str, str], Target]:
+        """The combination of every two attributes that have few enough values together."""
+        pairs = {}
+        for (first, a), (second, b) in itertools.combinations(self.private.items(), 2):
+            both = (a.codes >= 0) & (b.codes >= 0)
+            codes, cells = pd.factorize(np.where(both, a.codes * b.size + b.codes, np.nan), True)
+            if 2 <= len(cells) <= MAX_COMBINATIONS:
+                pairs[first, second] = Target(codes.astype(np.int32), cells)
+        return pairs

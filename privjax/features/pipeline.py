@@ -1,0 +1,136 @@
+"""From a user's rows to what an encoder takes: each column's features, side by side and scaled."""
+
+import dataclasses
+import math
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from privjax import sharding
+from privjax.data import rows
+from privjax.data.cells import respelled
+from privjax.data.containers import check_row_order, columns_of, is_frame, is_table
+from privjax.data.dataset import Dataset
+from privjax.data.scaling import Scaler
+from privjax.data.sequences import Sequences
+from privjax.data.table import Table, as_matrix, as_table, count_rows, indexable, rows_of
+from privjax.features.columns import Categories, Numbers, plain_column
+from privjax.features.featurizer import Context, Features, Featurizer
+from privjax.features.images import Images
+from privjax.features.text import Reading
+from privjax.running import Runner
+
+MAX_WIDTH = 100_000
+_DEFAULT = Context()
+
+
+@dataclasses.dataclass(frozen=True)
+class Pipeline:
+    """A featurizer for each column, and the scaling of their features unless they are sequences."""
+
+    columns: list[Featurizer]
+    scaler: Scaler | None = None
+
+    @classmethod
+    def of(
+        cls, dataset: Dataset, train: np.ndarray, reading: Reading, text_model: str
+    ) -> "Pipeline":
+        """How each column is to be read. Word statistics come from the rows `train` alone."""
+
+        def column(name: str, values: Any) -> Featurizer:
+            if name in dataset.text:
+                return reading.column(name, rows_of(values, train), text_model)
+            return (
+                Images.of(name, values, train)
+                if name in dataset.image
+                else plain_column(name, values)
+            )
+
+        return cls([column(*item) for item in dataset.x.items()])
+
+    def fit(
+        self, dataset: Dataset, train: np.ndarray, seed: int, runner: Runner
+    ) -> tuple["Pipeline", Dataset, Dataset]:
+        """The fitted pipeline, all rows' features, and the scaled features of the rows `train`."""
+        columns = [column.fit(dataset, train, seed, runner) for column in self.columns]
+        features = read(columns, dataset.x, Context(runner.progress, runner.checkpoints.cached))
+        if isinstance(x := features.x, Sequences):
+            return Pipeline(columns), dataset.with_rows(features), dataset.with_rows(x).take(train)
+
+        # Rows stream if they are many and are not in memory already, or if a device lacks room.
+        size = 4 * math.prod(x.shape)
+        held = all(type(v) is np.ndarray and v.ndim == 2 for v in dataset.x.values())
+        streams = (size > rows.MEMORY_BYTES and not held) or not sharding.have_room(size)
+        if size <= rows.MEMORY_BYTES:
+            features = Features(x[:], features.row_hash)
+        training = dataset.with_rows(rows.Lazy(features.x.__getitem__, x.shape))
+        training = training if len(train) == len(dataset) else training.take(train)
+        scaler = Scaler.tempered(training.x)
+        if not scaler.spread.any():
+            raise ValueError("every feature is constant, so there is nothing to encode")
+        scaled = rows.mapped(scaler.apply, training.x)
+        training = training.with_rows(scaled if streams else rows.in_memory(scaled))
+        return Pipeline(columns, scaler), dataset.with_rows(features), training
+
+    def read(self, x: Any, context: Context = _DEFAULT) -> Features:
+        """The unscaled features of new rows, in any container."""
+        return read(*self._select(x), context)
+
+    def scale(self, x: np.ndarray) -> np.ndarray:
+        assert self.scaler
+        with np.errstate(over="ignore"):
+            return self.scaler.apply(x)
+
+    @property
+    def hashed(self) -> np.ndarray | None:
+        """Which features help to fix a row's noise, beside its `row_hash`, if any do."""
+        hashed = [not column.hashes_cells for column in self.columns]
+        return np.repeat(hashed, [c.width for c in self.columns]) if any(hashed) else None
+
+    def _select(self, x: Any) -> tuple[Sequence[Featurizer], Table]:
+        """The part of `x` that is read, and the featurizers to read it by."""
+        check_row_order(x=x)
+        columns, kinds = self.columns, {type(column) for column in self.columns}
+        if is_table(x):
+            table = respelled(as_table(x), [column.name for column in columns])
+            if not (missing := [column.name for column in columns if column.name not in table]):
+                return columns, {column.name: table[column.name] for column in columns}
+            if missing != ["x"] or len(columns) > 1 or not is_frame(x):
+                names = ", ".join(map(repr, missing))
+                raise ValueError(f"the data lacks the feature columns {names}")
+            x = x if isinstance(x, pd.DataFrame) else pd.DataFrame(columns_of(x))
+            x = x.to_numpy() if kinds == {Numbers} else x.squeeze(axis="columns")
+        if kinds == {Numbers}:
+            name = columns[0].name if len(columns) == 1 else "x"
+            return [Numbers(name, sum(c.width for c in columns))], {name: as_matrix(x, name)}
+        if len(columns) > 1 or kinds == {Categories}:
+            raise ValueError(
+                "the model has categorical columns, so x must be a table, not an array"
+            )
+        return columns, {columns[0].name: indexable(x)}
+
+
+def read(columns: Sequence[Featurizer], table: Table, context: Context = _DEFAULT) -> Features:
+    """Networks run over all rows, once. The rest is read when rows are indexed."""
+    count, parts = count_rows(table), list[Any]()
+    if (width := sum(column.width for column in columns)) > MAX_WIDTH:
+        raise ValueError(f"a row has {width:,} features, and the limit is {MAX_WIDTH:,}")
+    row_hash = np.broadcast_to(np.uint32(0), (count, 2))
+    for index, column in enumerate(columns):
+
+        def cached(start: int, compute: Any, index: int = index) -> Any:
+            return context.cached(f"column {index} {start}", compute)
+
+        features = column.transform(table[column.name], context._replace(cached=cached))
+        row_hash = 31 * row_hash + features.row_hash if column.hashes_cells else row_hash
+        parts.append(features.x)
+    joined = rows.Lazy(lambda which: np.hstack([part[which] for part in parts]), (count, width))
+    return Features(parts[0] if len(parts) == 1 else joined, row_hash)
+
+
+def to_matrix(x: Any, roles: Collection[str] = (), name: str = "x") -> np.ndarray:
+    """An array, or a table of numbers and categories, as a checked matrix."""
+    table = as_table(x if is_table(x) else as_matrix(x, name), roles, name)
+    return read([plain_column(*item) for item in table.items()], table).vectors()

@@ -1,0 +1,1 @@
+"""From the arguments of `fit` and `fit_many` to models and their audits."""
