@@ -5,14 +5,12 @@
 `lr_tfidf` has the step of `lr`, and `leace` and `original_bert` train only a linear head.
 """
 
-import dataclasses
-import functools
 import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
+from unittest import mock
 
-import jax
 import numpy as np
 import torch
 from absl import app, flags
@@ -28,8 +26,8 @@ from benchmarks.harness import (
     slopes,
     turn,
 )
-from privjax import sharding
 from privjax.settings import DEFAULT_TEXT_MODEL
+from privjax.training.trainer import Trainer
 
 ROWS, TEXTS, TAU, CLASSES = 4096, 1024, 0.4, (10, 3, 2)
 WIDTHS = {"bottleneck": 8, "erase": 32, "dp_bert": 5, "ppsl": 8}  # Their defaults; others get 300.
@@ -53,17 +51,15 @@ class Case(NamedTuple):
 
 
 def ours(case: Case, text_model: str) -> Run:
-    """Further steps of a fit's own trainer, so that the noise of its set-up is left out."""
-    (x, y, a, b), jobs = case.data(), []
+    """A fit's last call of its trainer, again, so that the noise of its set-up is left out."""
+    x, y, a, b = case.data()
     settings = {"width": case.width} | ({"tau": TAU} if "l2x" in case.recipe else {})
     method = getattr(privjax.methods, case.recipe)(**settings)
-    watched = dataclasses.replace(method, plan=lambda job: jobs.append(job) or method.plan(job))
     options = {"steps": 50, "batch_size": case.batch, "audit": False, "text_model": text_model}
-    constants = privjax.fit(x, y, {"a": a, "b": b}, method=watched, **options).fitted.constants
-    trainer = jobs[0].trainer(constants, np.arange(len(x)))
-    start = jax.device_get(trainer.init(jobs[0].key))
-    place = functools.partial(sharding.place, start, trainer.mesh)
-    return lambda steps: trainer.run(place(), jobs[0].weights, steps)
+    with mock.patch.object(Trainer, "train", autospec=True, side_effect=Trainer.train) as train:
+        privjax.fit(x, y, {"a": a, "b": b}, method=method, **options)
+    trainer, game, weights, batches, *_ = train.call_args.args
+    return lambda steps: trainer.train(game, weights, batches, range(steps))
 
 
 def theirs(case: Case, form: torch_peer.Form) -> Callable[[], None]:

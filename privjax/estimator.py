@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from privjax.data.containers import as_column, is_frame, is_table
 from privjax.fitting.fit import fit
-from privjax.methods.method import from_recipe
+from privjax.methods.recipes import from_recipe
 
 
 class PrivacyEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):

@@ -19,6 +19,7 @@ import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from privjax.layers.modes import passing_mode
@@ -42,6 +43,10 @@ class Weights(NamedTuple):
 
     task: jax.Array
     private: jax.Array
+
+    @classmethod
+    def task_only(cls, *stack: int) -> "Weights":
+        return cls(np.ones(stack, np.float32), np.zeros((*stack, 0), np.float32))  # type: ignore[arg-type]
 
 
 class Losses(NamedTuple):

@@ -15,13 +15,13 @@ from privjax.audits.screen import screen
 from privjax.data.dataset import Dataset, Names
 from privjax.data.output import to_csv, write_folder
 from privjax.data.paths import local_path
-from privjax.fitting.fit import Schedule, audit_model
+from privjax.fitting.fit import audit_model
 from privjax.fitting.many import fit_all
-from privjax.methods.method import from_recipe
+from privjax.methods.recipes import from_recipe
 from privjax.model.model import Model
 from privjax.progress import progress_bar
-from privjax.running import Runner
-from privjax.settings import DEFAULT_TEXT_MODEL, SEED, checked, checked_dtype
+from privjax.settings import DEFAULT_TEXT_MODEL
+from privjax.training.trainer import Trainer
 
 _MAX_KNOWN_ROWS = 20_000  # Training rows that the screening attackers learn from.
 
@@ -118,7 +118,8 @@ def sweep(
 
     The other arguments are those of `fit`.
     """
-    dataset, seed = Dataset.of(x, y, private, groups, text, image), checked("seed", seed, SEED)
+    dataset = Dataset.of(x, y, private, groups, text, image)
+    trainer = Trainer.of(seed, steps, batch_size, dtype, progress=progress)
     seeds = [seed] if seeds is None else seeds
     if not (dataset.label and dataset.private and all(map(len, grid.values()))):
         raise ValueError("a sweep needs a label, a private attribute and a value for each setting")
@@ -126,11 +127,7 @@ def sweep(
     methods = [from_recipe(method, each) for each in combinations]
     visible, test = dataset.hold_out(np.arange(len(dataset)), seed)
     train, validation = dataset.hold_out(visible, seed)
-    schedule, runner = (
-        Schedule.of(steps, batch_size),
-        Runner(dtype=checked_dtype(dtype), progress=progress),
-    )
-    fits = fit_all(dataset, train, methods, seeds, schedule, str(text_model), seed, runner)
+    fits = fit_all(dataset, train, methods, seeds, str(text_model), trainer)
 
     rows = np.concatenate([train[:_MAX_KNOWN_ROWS], validation])
     encodings = (model.encode(data.x[rows]) for model, data in fits)

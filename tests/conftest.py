@@ -165,4 +165,4 @@ def wait_for(condition, process):
 
 
 def assert_same_weights(first, second, atol=1e-5):
-    chex.assert_trees_all_close(first.fitted, second.fitted, atol=atol, rtol=1e-4)
+    chex.assert_trees_all_close(first.params, second.params, atol=atol, rtol=1e-4)

@@ -6,10 +6,13 @@ import numpy as np
 import optax
 import pytest
 
-from privjax import training
+from privjax import sharding
 from privjax.data.rows import Lazy
 from privjax.game import Batch, Game, Players, Weights, cross_entropy
-from privjax.training import Trainer
+from privjax.training import trainer as loop
+from privjax.training.batches import Batches
+from privjax.training.checkpoints import Checkpoints
+from privjax.training.trainer import Trainer
 
 GAME = Game(Players(nn.Dense(4)), classes=3, attributes=(2, 3))
 WEIGHTS = Weights(jnp.array(0.5), jnp.array([0.2, 0.3]))
@@ -62,44 +65,43 @@ def test_weights_can_be_vmapped(batch):
     chex.assert_trees_all_close(second, alone.encoder, atol=1e-6)
 
 
+def train(data, steps, state=None, rows=range(64), weights=WEIGHTS, **options):
+    trainer = Trainer(mesh=sharding.single_device_mesh(), **options)
+    batches = Batches(data, np.array(rows), 16, trainer.mesh)
+    return trainer.train(GAME, weights, batches, range(steps), state)
+
+
 def test_a_run_takes_exactly_its_steps_however_it_is_cut(batch):
-    trainer = Trainer(GAME, batch, np.arange(64), 16)
-    whole = trainer.run(trainer.init(jax.random.key(0)), WEIGHTS, 57)
-    parts = trainer.run(trainer.run(trainer.init(jax.random.key(0)), WEIGHTS, 7), WEIGHTS, 57)
+    whole, parts = train(batch, 57), train(batch, 57, train(batch, 7))
     assert whole.step == 57
     chex.assert_trees_all_close(whole.encoder, parts.encoder, atol=1e-6)
 
 
 def test_other_rows_and_weights_compile_nothing_and_unlisted_rows_are_never_read(batch):
-    first = Trainer(GAME, batch, np.arange(64), 16)
-    first.run(first.init(jax.random.key(0)), WEIGHTS, 100)
-    compiled = training._scan._cache_size()
-    poisoned = Trainer(GAME, batch._replace(x=batch.x.at[:40].set(jnp.nan)), np.arange(40, 64), 16)
-    poisoned.run(poisoned.init(jax.random.key(1)), optax.tree.scale(2, WEIGHTS), 100)
-    assert training._scan._cache_size() == compiled
+    train(batch, 100)
+    compiled, poisoned = loop._scan._cache_size(), batch._replace(x=batch.x.at[:40].set(jnp.nan))
+    train(poisoned, 100, rows=range(40, 64), weights=optax.tree.scale(2, WEIGHTS), seed=1)
+    assert loop._scan._cache_size() == compiled
 
 
 @pytest.mark.parametrize("seconds,waits", [(0, [50, 100, 150, 170]), (1e9, [50, 170])])
-def test_calls_are_queued_for_a_time_and_no_losses_are_lost(batch, monkeypatch, seconds, waits):
-    monkeypatch.setattr(training, "_SECONDS_BETWEEN_WAITS", seconds)
-    trainer, seen = Trainer(GAME, batch, np.arange(64), 16), {}
-
-    def observe(step, state, losses):
-        seen[int(state.step)] = list(losses)
-
-    trainer.run(trainer.init(jax.random.key(0)), WEIGHTS, 170, observe)
-    assert list(seen) == waits
-    assert [step for steps in seen.values() for step in steps] == [50, 100, 150, 170]
+def test_calls_are_queued_for_a_time_and_all_are_logged(
+    batch, monkeypatch, tmp_path, seconds, waits
+):
+    monkeypatch.setattr(loop, "_SECONDS_BETWEEN_WAITS", seconds)
+    seen = []
+    monkeypatch.setattr(Checkpoints, "maybe_save", lambda *a: seen.append(int(a[-1].step)))
+    train(batch, 170, logdir=tmp_path)
+    assert seen == waits
+    assert next(tmp_path.iterdir()).read_bytes().count(b"fit/task") == 4
 
 
 def test_batches_drawn_on_the_device_are_those_that_a_stream_reads(batch):
     lazy = batch._replace(x=Lazy(np.asarray(batch.x).__getitem__, batch.x.shape))
-    trainers = [Trainer(GAME, data, np.arange(3, 64, 2), 16) for data in (batch, lazy)]
-    states = [trainer.run(trainer.init(jax.random.key(0)), WEIGHTS, 57) for trainer in trainers]
+    states = [train(data, 57, rows=range(3, 64, 2)) for data in (batch, lazy)]
     chex.assert_trees_all_close(*states, atol=1e-5)
 
 
 def test_divergence_is_an_error(batch):
-    trainer = Trainer(GAME, batch._replace(x=batch.x * 1e38), np.arange(64), 16)
     with pytest.raises(FloatingPointError, match="diverged"):
-        trainer.run(trainer.init(jax.random.key(0)), WEIGHTS, 50)
+        train(batch._replace(x=batch.x * 1e38), 50)

@@ -1,6 +1,5 @@
 """What identifies a fit decides its noise key, and which checkpoints it may resume."""
 
-import dataclasses
 import functools
 import os
 import shutil
@@ -9,19 +8,21 @@ from unittest import mock
 
 import flax.linen as nn
 import numpy as np
+import optax
 import pandas as pd
 import pytest
 import safetensors.numpy
 
 import privjax
 from privjax import methods
-from privjax.checkpoints import RUN
 from privjax.data.dataset import Dataset
 from privjax.data.digests import digest
 from privjax.features.pipeline import Pipeline
-from privjax.fitting import old_checkpoints
+from privjax.fitting.old_checkpoints import OldRun
 from privjax.game import Players
-from privjax.methods.job import Fitted
+from privjax.methods.method import Params
+from privjax.training.checkpoints import RUN
+from privjax.training.trainer import Trainer
 from tests.conftest import finish, write_bert
 
 X = np.random.default_rng(0).normal(size=(9000, 3)).astype(np.float32)
@@ -32,8 +33,8 @@ TEXTS = ["good dress", "bad fit"] * 10
 def key(x=X, y=Y, private=None, method=None, audit=False, **options):
     """The key of a fit that skips training, on which no key may depend."""
     method = method or methods.bottleneck()
-    object.__setattr__(method, "plan", lambda job: Fitted({}, {}, {}))
-    with mock.patch("privjax.fitting.fit.audit_model"):
+    untrained = mock.patch.object(methods.Method, "fit", return_value=Params({}, {}, {}))
+    with untrained, mock.patch("privjax.fitting.fit.audit_model"):
         model = privjax.fit(x, y, private or {"sex": SEX}, method=method, audit=audit, **options)
     return model.secret.tobytes()
 
@@ -133,9 +134,8 @@ def test_a_method_built_by_hand_counts_by_its_code_and_what_that_refers_to():
     ]
     assert built() == built()
     assert len({built(*edit) for edit in edits}) == len(edits)
-    plain = methods.Method(Players(nn.Dense(4)))
-    plans = (functools.partial(plain.plan, constants={"a": a}) for a in (1, 2))
-    assert len({digest(dataclasses.replace(plain, plan=plan)) for plan in plans}) == 2
+    optimizers = optax.adam(0.1), optax.adam(0.2), optax.sgd(0.1)
+    assert len({digest(methods.Method(Players(nn.Dense(4), optimizer=o))) for o in optimizers}) == 3
 
 
 def test_a_method_built_by_hand_is_the_same_in_another_process_and_after_use(launch):
@@ -164,7 +164,7 @@ def retrain(factor):
 
 
 def test_old_checkpoints_resume_and_then_notice_any_change_of_the_text_model(resume, monkeypatch):
-    monkeypatch.setattr("privjax.running.Stage._observe", lambda *_: pytest.fail("it trained anew"))
+    monkeypatch.setattr("privjax.training.trainer._scan", lambda *_: pytest.fail("it trained anew"))
     with pytest.raises(ValueError, match=r"differ from it: seed\."):
         resume(seed=1)
     first = resume()
@@ -187,5 +187,5 @@ def test_old_checkpoints_of_token_features_go_by_the_date_of_the_weights(resume)
     pipeline = Pipeline.of(dataset, np.arange(20), methods.ppsl().reading, "bert")
     for seconds in (-10, 10):
         os.utime("bert/model.safetensors", (began + seconds,) * 2)
-        run = old_checkpoints.describe(Path("kept"), dataset, pipeline, methods.ppsl(), "bert")
-        assert ("text model" in run) == (seconds > 0)
+        run = OldRun(dataset, pipeline, methods.ppsl(), Trainer(), "bert", False, None)
+        assert ("text model" in run.differences(Path("kept"), {})) == (seconds > 0)

@@ -17,8 +17,8 @@ from privjax import methods
 from privjax.data.sequences import Sequences
 from privjax.features.text import Reading
 from privjax.game import Batch, Players
-from privjax.layers.encoders import Summary
-from privjax.methods.method import RECIPES
+from privjax.methods.erase.networks import Summary
+from privjax.methods.recipes import RECIPES
 
 
 @pytest.fixture(scope="module", params=sorted(RECIPES))

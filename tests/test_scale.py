@@ -10,12 +10,12 @@ import pandas as pd
 import pytest
 
 import privjax
-from privjax import checkpoints, methods, training
+from privjax import methods
 from privjax.cli.main import main
 from privjax.data.dataset import Dataset
 from privjax.data.rows import Lazy
 from privjax.features.featurizer import Context
-from privjax.running import Stage
+from privjax.training import batches, checkpoints, trainer
 from tests.conftest import assert_same_weights, finish, wait_for
 
 TOY_ROWS = 1501
@@ -23,10 +23,10 @@ FIT = "fit --data=a.csv --vectors=x.npy --label=y --private=sex --batch_size=66 
 # The command line, with any memory-mapped matrix streaming and a checkpoint after every call.
 EAGER = """
 import sys
-import privjax.checkpoints, privjax.data.rows, privjax.training
+import privjax.training.checkpoints, privjax.data.rows, privjax.training.trainer
 from privjax.cli.main import main
-privjax.checkpoints.SECONDS_BETWEEN_SAVES = privjax.data.rows.MEMORY_BYTES = 0
-privjax.training._SECONDS_BETWEEN_WAITS = 0
+privjax.training.checkpoints.SECONDS_BETWEEN_SAVES = privjax.data.rows.MEMORY_BYTES = 0
+privjax.training.trainer._SECONDS_BETWEEN_WAITS = 0
 main(sys.argv[1:])
 """
 
@@ -145,16 +145,16 @@ def test_a_killed_run_resumes_to_the_same_model_on_other_devices(fit, launch, tm
 @pytest.mark.parametrize("step", [500, 1250])
 def test_erase_resumes_in_any_round(fit, toy, tmp_path, monkeypatch, step):
     monkeypatch.setattr(checkpoints, "SECONDS_BETWEEN_SAVES", 0.2)
-    monkeypatch.setattr(training, "_SECONDS_BETWEEN_WAITS", 0)
-    observe, whole = Stage._observe, fit(methods.erase())
+    monkeypatch.setattr(trainer, "_SECONDS_BETWEEN_WAITS", 0)
+    maybe_save, whole = checkpoints.Checkpoints.maybe_save, fit(methods.erase())
 
-    def interrupted(stage, now, *rest):
-        observe(stage, now, *rest)
-        if now == step:
+    def interrupted(kept, name, now, state):
+        maybe_save(kept, name, now, state)
+        if now == step and kept.folder:
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Stage, "_observe", interrupted)
+        patch.setattr(checkpoints.Checkpoints, "maybe_save", interrupted)
         fit(methods.erase(), checkpoints=tmp_path / "kept")
     with pytest.raises(ValueError, match="differ from it: data"):
         fit(methods.erase(), toy.x[::-1], checkpoints=tmp_path / "kept")
@@ -180,7 +180,7 @@ def test_rows_on_disk_stream_to_the_same_model(fit, toy, tmp_path, monkeypatch, 
 
     sizes, read = [], Lazy.__getitem__
     monkeypatch.setattr(Lazy, "__getitem__", lambda *a: sizes.append(len(r := read(*a))) or r)
-    monkeypatch.setattr(training, "_STREAMED_VALUES_PER_CALL", 5000)
+    monkeypatch.setattr(batches, "_STREAMED_VALUES_PER_CALL", 5000)
     model = fit(methods.leace(), x, steps=100)
     z = model.transform(x)
     assert isinstance(z, np.memmap)
@@ -196,7 +196,7 @@ def test_token_features_of_a_large_corpus_lie_on_disk(reviews, tiny_bert, monkey
 
 
 def test_a_sweep_compiles_once_per_shape_and_gives_the_separate_fits(toy):
-    options, before = {"steps": 50, "batch_size": 30}, training._scan._cache_size()
+    options, before = {"steps": 50, "batch_size": 30}, trainer._scan._cache_size()
     grid = {"width": [3, 5], "gamma": [0.1, 0.3]}
     result = privjax.sweep(
         toy.x, toy.y, toy.private, method="mt", grid=grid, seeds=[0, 1], **options
@@ -211,7 +211,7 @@ def test_a_sweep_compiles_once_per_shape_and_gives_the_separate_fits(toy):
     rows = inputs.hold_out(inputs.hold_out(np.arange(len(toy.x)), 0)[0], 0)[0]
     known = toy.x[rows], toy.y[rows], {name: v[rows] for name, v in toy.private.items()}
     # Besides the two stacks: a stack of attackers for each width, and two for the last audit.
-    assert training._scan._cache_size() - before <= 2 + 2 + 2
+    assert trainer._scan._cache_size() - before <= 2 + 2 + 2
     for point in result.points[-3:]:
         alone = privjax.fit(
             *known, method=point.model.method, seed=point.seed, audit=False, **options
@@ -221,8 +221,8 @@ def test_a_sweep_compiles_once_per_shape_and_gives_the_separate_fits(toy):
 
 def test_bfloat16_changes_little_and_stores_float32(fit):
     exact, rounded = (fit(methods.l2x_mt(), steps=200, dtype=d) for d in ("float32", "bfloat16"))
-    assert {leaf.dtype.name for leaf in jax.tree.leaves(rounded.fitted)} == {"float32"}
-    apart = jax.tree.map(lambda a, b: np.abs(a - b).max(), exact.fitted.head, rounded.fitted.head)
+    assert {leaf.dtype.name for leaf in jax.tree.leaves(rounded.params)} == {"float32"}
+    apart = jax.tree.map(lambda a, b: np.abs(a - b).max(), exact.params.head, rounded.params.head)
     assert_same_weights(fit(rounded.method, steps=200), exact, atol=0)
     assert 0 < max(jax.tree.leaves(apart)) < 0.1
 

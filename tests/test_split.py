@@ -67,7 +67,7 @@ def test_ppsl_split_equals_ppsl_alone_and_sends_only_what_is_declared(
         assert (message["z"].shape, message["z"].dtype) == ((64, 8), np.float32)
     labels = np.concatenate([message["label"] for message in steps])
     told = np.concatenate(
-        [jax.nn.softmax(split._game.head.apply(split.fitted.head, m["z"])) for m in steps]
+        [jax.nn.softmax(split._game.head.apply(split.params.head, m["z"])) for m in steps]
     )
     assert (told.argmax(axis=1) == labels).mean() > 0.9  # So these are the task's, not the sexes.
     assert not any(word in b"".join(blobs) for word in (b"dress", b"female", b"sex"))
@@ -77,9 +77,9 @@ def test_either_side_can_be_killed(start_server, launch, toy, tmp_path):
     np.savez(tmp_path / "a.npz", x=toy.x, y=toy.y, sex=toy.sex)
     script = """
 import sys
-import privjax.checkpoints
+import privjax.training.checkpoints
 from privjax.cli.main import main
-privjax.checkpoints.SECONDS_BETWEEN_SAVES = 0.3
+privjax.training.checkpoints.SECONDS_BETWEEN_SAVES = 0.3
 main(sys.argv[1:])
 """
     fit = "fit --data=a.npz --label=y --private=sex --method=mt --width=4 --steps=3000 --noaudit"

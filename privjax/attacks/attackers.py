@@ -59,9 +59,7 @@ def _linear(suite: AttackSuite, target: Target, train: Rows, test: Rows) -> np.n
 
 def _mlp(suite: AttackSuite, target: Target, train: Rows, test: Rows) -> np.ndarray:
     train, check = split(np.random.default_rng(suite.seed), train, suite.groups, len(train) / 8)
-    params = Probe().fit(
-        jax.random.key(np.uint32(suite.seed)), suite.on_device, target, train, check
-    )
+    params = Probe().fit(suite.seed, suite.on_device, target, train, check)
     return softmax(Probe().predict(params, suite.on_device, test), axis=1)
 
 

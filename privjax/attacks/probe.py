@@ -15,7 +15,8 @@ from privjax.data.targets import Target
 from privjax.game import Batch, Game, Players, Weights
 from privjax.layers.networks import Classifier, Mlp
 from privjax.optimizers import Variables, adamw
-from privjax.training import STEPS_PER_CALL, Trainer
+from privjax.training.batches import STEPS_PER_CALL, Batches
+from privjax.training.trainer import Trainer
 
 _CLASS_PADDING = 16  # Targets with about as many classes share one compilation.
 _ROWS_AT_ONCE = 2048  # As many rows decide when to stop.
@@ -43,7 +44,7 @@ class Probe:
 
     def fit(
         self,
-        key: jax.Array,
+        seed: int,
         x: jax.Array | np.ndarray,
         target: Target,
         train: np.ndarray,
@@ -62,14 +63,14 @@ class Probe:
         game = Game(players, classes + -classes % _CLASS_PADDING)
         (flat, first), stack = _flattened(x), x.shape[:-2]
         data = Batch(flat, np.tile(target.codes, first.size))
-        trainer = Trainer(game, data, first + train, batch_size=256)
-        weights = Weights(np.ones(stack, np.float32), np.zeros((*stack, 0), np.float32))  # type: ignore[arg-type]
+        trainer = Trainer((seed,) * stack[0] if stack else seed, mesh=sharding.single_device_mesh())
+        batches = Batches(data, first + train, 256, trainer.mesh)
 
-        state, best = trainer.init(jnp.broadcast_to(key, stack)), None
+        state, best, weights = None, None, Weights.task_only(*stack)
         least, idle = np.full(stack, np.inf), np.zeros(stack, int)
         for rounds in range(1, _MAX_ROUNDS + 1):
-            state = trainer.run(state, weights, rounds * STEPS_PER_CALL)
-            logits = _logits(game.head, state.head.average, trainer.data.x, first + check)
+            state = trainer.train(game, weights, batches, range(rounds * STEPS_PER_CALL), state)
+            logits = _logits(game.head, state.head.average, batches.data.x, first + check)
             logits, now = jax.device_get((logits, state.head.average))
             truth = logits[..., np.arange(len(check)), target.codes[check]]
             loss = (np.logaddexp.reduce(logits, axis=-1) - truth).mean(axis=-1)

@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Callable, Iterable
 
-import jax
 import numpy as np
 
 from privjax.attacks.attackers import NEIGHBOURS
@@ -43,11 +42,11 @@ def _screen(
     assert dataset.label
     known, test = np.split(np.arange(len(dataset.groups)), [-tested])
     suites = [AttackSuite(z, dataset.groups, [Fold(known, known, test)], seed) for z in encodings]
-    stack, key = np.stack([suite.z for suite in suites]), jax.random.key(np.uint32(seed))
+    stack = np.stack([suite.z for suite in suites])
     train, check = split(np.random.default_rng(seed), known, dataset.groups, len(known) / 8)
 
     def logits(target: Target) -> np.ndarray:
-        params = _PROBE.fit(key, stack, target, train, check)
+        params = _PROBE.fit(seed, stack, target, train, check)
         return _PROBE.predict(params, stack, target.known(test))
 
     def excess(target: Target, label: Target) -> np.ndarray:

@@ -12,14 +12,14 @@ from absl.flags import FlagValues
 
 import privjax
 from privjax.audits.report import Report
-from privjax.checkpoints import discard
 from privjax.cli.inputs import decimal, read_features, read_inputs, setting_values
 from privjax.data.files import array_writer, read_table
 from privjax.data.output import check_free, staged, to_csv
-from privjax.methods.method import from_recipe
+from privjax.methods.recipes import from_recipe
 from privjax.model import storage
 from privjax.settings import DEFAULT_TEXT_MODEL
 from privjax.split import Server
+from privjax.training.checkpoints import discard
 
 LEAK_STATUS = 3
 

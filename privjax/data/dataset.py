@@ -80,6 +80,11 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.groups)
 
+    @property
+    def sizes(self) -> tuple[int, list[int]]:
+        """How many classes the label has, 0 if there is none, and each attribute."""
+        return self.label.size if self.label else 0, [t.size for t in self.private.values()]
+
     def with_rows(self, x: Any) -> "Dataset":
         """The same people, with another form of their rows."""
         return Dataset(x, self.label, self.private, self.groups)

@@ -24,6 +24,10 @@ class Sequences:
         return Sequences(self.values, self.first[rows], self.lengths[rows])
 
     @property
+    def on_disk(self) -> bool:
+        return isinstance(self.values, np.memmap)
+
+    @property
     def packed_length(self) -> int:
         """A length that every row fits, rounded up so that few shapes are compiled."""
         longest = int(self.lengths.max(initial=1))

@@ -14,7 +14,7 @@ from privjax.data.rows import Lazy, Matrix, allocate, take
 from privjax.data.sequences import Sequences
 from privjax.data.table import rows_of
 from privjax.progress import progress_bar
-from privjax.running import Runner
+from privjax.training.trainer import Trainer
 
 _EMBEDDED_ROWS = 4096
 
@@ -76,7 +76,7 @@ class Featurizer(abc.ABC):
         """Whether it gives a `row_hash`. Otherwise its features are hashed, once rounded."""
         return False
 
-    def fit(self, dataset: Dataset, train: np.ndarray, seed: int, runner: Runner) -> Self:
+    def fit(self, dataset: Dataset, train: np.ndarray, trainer: Trainer) -> Self:
         """This column, with whatever network it needs trained on the rows `train`."""
         return self
 

@@ -13,7 +13,8 @@ from privjax.features.featurizer import Embedded, hash_each
 from privjax.game import Batch, Game, Players, Weights
 from privjax.layers.cnn import Cnn
 from privjax.optimizers import adamw
-from privjax.running import Runner
+from privjax.training.batches import Batches
+from privjax.training.trainer import Trainer
 
 _WIDTHS = {1: 128, 3: 256}  # By channels, as Biswas et al. have for digits and for lesions.
 _BATCH, _EPOCHS, _MAX_STEPS = 64, 12, 4000
@@ -47,17 +48,14 @@ class Images(Embedded):
     def hashes_cells(self) -> bool:
         return self.hashes_pixels
 
-    def fit(self, dataset: Dataset, train: np.ndarray, seed: int, runner: Runner) -> Self:
+    def fit(self, dataset: Dataset, train: np.ndarray, trainer: Trainer) -> Self:
         pixels, label = dataset.x[self.name], dataset.label
         assert label
         steps = min(50 * max(_EPOCHS * len(train) // _BATCH // 50, 4), _MAX_STEPS)
         game = Game(Players(self.cnn, optimizer=adamw(1e-3), adversary_steps=0), label.size)
-        weights = Weights(np.float32(1), np.zeros(0, np.float32))  # type: ignore[arg-type]
-        name = f"cnn {list(dataset.x).index(self.name)}"
-        with dataclasses.replace(runner, client=None).stage(name, dataset, steps) as stage:
-            trainer = stage.trainer(game, Batch(pixels, label.codes), label.known(train), _BATCH)
-            state = stage.start(trainer, jax.random.key(np.uint32(seed)))
-            state = stage.conclude(trainer, state, weights, 0, steps)
+        batches = Batches(Batch(pixels, label.codes), label.known(train), _BATCH, trainer.mesh)
+        trainer = dataclasses.replace(trainer, name=f"cnn {list(dataset.x).index(self.name)}")
+        state = trainer.train(game, Weights.task_only(), batches, range(steps))
         return dataclasses.replace(self, params=jax.device_get(state.encoder.variables))
 
     def decode(self, values: Any, first_row: int) -> np.ndarray:

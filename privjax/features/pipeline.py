@@ -20,7 +20,7 @@ from privjax.features.columns import Categories, Numbers, plain_column
 from privjax.features.featurizer import Context, Features, Featurizer
 from privjax.features.images import Images
 from privjax.features.text import Reading
-from privjax.running import Runner
+from privjax.training.trainer import Trainer
 
 MAX_WIDTH = 100_000
 _DEFAULT = Context()
@@ -51,11 +51,11 @@ class Pipeline:
         return cls([column(*item) for item in dataset.x.items()])
 
     def fit(
-        self, dataset: Dataset, train: np.ndarray, seed: int, runner: Runner
+        self, dataset: Dataset, train: np.ndarray, trainer: Trainer
     ) -> tuple["Pipeline", Dataset, Dataset]:
         """The fitted pipeline, all rows' features, and the scaled features of the rows `train`."""
-        columns = [column.fit(dataset, train, seed, runner) for column in self.columns]
-        features = read(columns, dataset.x, Context(runner.progress, runner.checkpoints.cached))
+        columns = [column.fit(dataset, train, trainer) for column in self.columns]
+        features = read(columns, dataset.x, Context(trainer.progress, trainer.checkpoints.cached))
         if isinstance(x := features.x, Sequences):
             return Pipeline(columns), dataset.with_rows(features), dataset.with_rows(x).take(train)
 

@@ -13,20 +13,20 @@ import numpy as np
 from privjax.audits.audit import audit_dataset
 from privjax.audits.report import Report
 from privjax.audits.wire import audit_wire
-from privjax.checkpoints import Checkpoints
 from privjax.data.dataset import Dataset, Names
-from privjax.data.paths import local_path
 from privjax.data.splits import split
 from privjax.features.pipeline import Pipeline
-from privjax.fitting import old_checkpoints
 from privjax.fitting.identity import identify_features, identify_training, noise_key
-from privjax.methods.job import Job
-from privjax.methods.method import Method, as_method
+from privjax.fitting.old_checkpoints import OldRun
+from privjax.methods.method import Method
+from privjax.methods.recipes import as_method
 from privjax.model.model import Model
-from privjax.running import Runner, Stage
-from privjax.settings import COUNT, DEFAULT_TEXT_MODEL, SEED, checked, checked_dtype
+from privjax.settings import DEFAULT_TEXT_MODEL
 from privjax.split.client import Client
+from privjax.split.trainer import SplitTrainer
 from privjax.split.transport import Server
+from privjax.training.checkpoints import Checkpoints
+from privjax.training.trainer import Trainer
 
 _SELECTION_SHOWN = 20
 _MAX_SEEN_ROWS_AUDITED = 100_000
@@ -83,72 +83,40 @@ def fit(
     """
     dataset, method = Dataset.of(x, y, private, groups, text, image), as_method(method or "erase")
     method.check(dataset)
-    seed = checked("seed", seed, SEED)
-    schedule, dtype = Schedule.of(steps, batch_size), checked_dtype(dtype)
-    rows, server = np.arange(len(dataset)), Server(server) if isinstance(server, str) else server
-    train, held = dataset.hold_out(rows, seed) if audit else (rows, rows[:0])
+    options = {"progress": progress, "logdir": logdir, "attributes": list(dataset.private)}
+    trainer = Trainer.of(seed, steps, batch_size, dtype, **options)
+    server = Server(server) if isinstance(server, str) else server
     if server and (dataset.label is None or jax.process_count() > 1):
         raise ValueError("training with a server needs a task label, and a client of one process")
+    rows = np.arange(len(dataset))
+    train, held = dataset.hold_out(rows, seed) if audit else (rows, rows[:0])
 
-    text_model, share = str(text_model), server and server.local_share
-    pipeline = Pipeline.of(dataset, train, method.reading, text_model)
-    options = {"seed": seed, "dtype": dtype, **vars(schedule)}
-    identity = identify_features(dataset, train, pipeline, seed) | identify_training(
-        method, **options
+    pipeline = Pipeline.of(dataset, train, method.reading, str(text_model))
+    identity = identify_features(dataset, train, pipeline, trainer) | identify_training(
+        method, trainer
     )
-
-    def old_run(folder: Path) -> dict[str, str]:
-        return old_checkpoints.describe(
-            folder, dataset, pipeline, method, text_model, audit=audit, server=share, **options
+    # A server does not change the model, but it holds a part of the progress.
+    share = server.local_share if server else None
+    old = OldRun(dataset, pipeline, method, trainer, str(text_model), audit, share)
+    with (
+        Checkpoints(checkpoints, identity | {"server": repr(share)}, old.differences) as kept,
+        Client(server, kept) if server else contextlib.nullcontext() as client,
+    ):
+        trainer = dataclasses.replace(trainer, checkpoints=kept)
+        pipeline, features, training = pipeline.fit(dataset, train, trainer)
+        params = method.fit(
+            training, SplitTrainer.around(trainer, client, dataset) if client else trainer
         )
-
-    with contextlib.ExitStack() as stack:
-        # A server does not change the model, but it holds a part of the progress.
-        run = identity | {"server": repr(share)}
-        kept = stack.enter_context(Checkpoints(checkpoints, run, old_run))
-        client = stack.enter_context(Client(server, kept)) if server else None
-        runner = Runner(kept, client, logdir and local_path(logdir), dtype, progress)
-        pipeline, features, training = pipeline.fit(dataset, train, seed, runner)
-        with runner.stage("fit", training, steps or method.steps) as stage:
-            fitted = method.plan(make_job(training, schedule, method, seed, stage))
     if client and client.follows:  # The encoder then depends on what other clients have taught.
         identity["turn"] = client.run
-    model = Model.of(method, fitted, pipeline, dataset, noise_key(identity))
+    model = Model.of(method, params, pipeline, dataset, noise_key(identity))
     if not audit:
         return model
     report = audit_model(model, features, train, held, seed, progress)
-    if stage.traffic:
-        report = dataclasses.replace(report, **audit_wire(*stage.traffic, training, seed))
+    if client and client.rows_sent is not None:
+        traffic = client.rows_sent, client.traffic["z"], client.traffic["gradient"]
+        report = dataclasses.replace(report, **audit_wire(*traffic, training, seed))
     return dataclasses.replace(model, report=report)
-
-
-@dataclasses.dataclass(frozen=True)
-class Schedule:
-    """The user's choices, or None for the method's own."""
-
-    steps: int | None
-    batch_size: int | None
-
-    @classmethod
-    def of(cls, steps: Any, batch_size: Any) -> "Schedule":
-        given = {"steps": steps, "batch_size": batch_size}
-        return cls(*(v if v is None else checked(name, v, COUNT) for name, v in given.items()))
-
-
-def make_job(dataset: Dataset, schedule: Schedule, method: Method, seed: int, stage: Stage) -> Job:
-    label, private, steps = dataset.label, dataset.private, schedule.steps
-    return Job(
-        game=method.game(label.size if label else 0, [t.size for t in private.values()]),
-        weights=method.weights(list(private)),
-        front=method.front,
-        x=dataset.x,
-        targets=dataset,
-        seed=seed,
-        steps=steps or method.steps,
-        exact=steps is not None,
-        batch_size=schedule.batch_size or checked("batch_size", method.batch_size, COUNT),
-        stage=stage,
-    )
 
 
 def audit_model(

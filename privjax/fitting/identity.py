@@ -11,6 +11,7 @@ from privjax.data.digests import digest, digest_rows
 from privjax.features.embedding import as_texts
 from privjax.features.pipeline import Pipeline, read
 from privjax.methods.method import Method
+from privjax.training.trainer import Trainer
 
 Identity = dict[str, str]
 """A hash of each part, under the name that a user knows it by.
@@ -20,7 +21,7 @@ Only inputs count, never a computed float: those differ from one device to the n
 
 
 def identify_features(
-    dataset: Dataset, train: np.ndarray, pipeline: Pipeline, seed: int
+    dataset: Dataset, train: np.ndarray, pipeline: Pipeline, trainer: Trainer
 ) -> Identity:
     """The part that decides the features and targets, whichever container or file they came in."""
     raw = {name: as_texts(dataset.x[name]) for name in dataset.text}
@@ -44,13 +45,14 @@ def identify_features(
         "data": digest(data),
         "audit split": digest_rows(train.astype(np.int64)),
         "text model": digest({getattr(c, "fingerprint", None) for c in pipeline.columns} - {None}),
-        "CNN seed": digest(seed if dataset.image else None),
+        "CNN seed": digest(trainer.seed if dataset.image else None),
     }
 
 
-def identify_training(method: Method, **options: Any) -> Identity:
+def identify_training(method: Method, trainer: Trainer) -> Identity:
     """The part that decides what is made of the features."""
-    options["batch_size"] = options["batch_size"] or method.batch_size
+    options: dict[str, Any] = {"seed": trainer.seed, "steps": trainer.steps, "dtype": trainer.dtype}
+    options["batch_size"] = trainer.batch_size or method.batch_size
     options["method"] = (method.name, method.settings) if method.name else method
     return {name: digest(value) for name, value in options.items()}
 

@@ -1,26 +1,33 @@
 """`privjax.fit_many`: fits of one shape, trained as one vectorised run."""
 
 import collections
-from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import dataclasses
+import itertools
+import math
+import operator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
+import joblib
 import numpy as np
 
+from privjax import sharding
 from privjax.data.dataset import Dataset, Names
 from privjax.features.pipeline import Pipeline
-from privjax.fitting.fit import Schedule, make_job
 from privjax.fitting.identity import identify_features, identify_training, noise_key
-from privjax.methods.job import Fitted, Job, play, play_together, unchanged
-from privjax.methods.method import Method, as_method
+from privjax.methods.method import Method, Params
+from privjax.methods.recipes import as_method
 from privjax.model.model import Model
 from privjax.progress import progress_bar
-from privjax.running import Runner
-from privjax.settings import DEFAULT_TEXT_MODEL, SEED, checked, checked_dtype
+from privjax.settings import DEFAULT_TEXT_MODEL, SEED, checked
+from privjax.training.trainer import Trainer
 
+_CPU_STACK = 2
 _STACKS_AT_ONCE = 4
+
+Run = tuple[Method, int]
 
 
 def fit_many(
@@ -28,7 +35,7 @@ def fit_many(
     y: Any = None,
     private: Mapping[str, Any] | None = None,
     *,
-    methods: Sequence[Method],
+    methods: Sequence[Method | str],
     seeds: Sequence[int] = (0,),
     groups: Any = None,
     text: Names = (),
@@ -44,73 +51,84 @@ def fit_many(
     Those that differ only in loss weights and seeds share one compilation and train at once.
     Texts are embedded once, and images go through one CNN, which has seed 0.
     """
-    dataset, schedule = (
-        Dataset.of(x, y, private, groups, text, image),
-        Schedule.of(steps, batch_size),
-    )
-    rows, runner = np.arange(len(dataset)), Runner(dtype=checked_dtype(dtype), progress=progress)
-    fits = fit_all(dataset, rows, methods, seeds, schedule, str(text_model), 0, runner)
+    dataset = Dataset.of(x, y, private, groups, text, image)
+    trainer = Trainer.of(0, steps, batch_size, dtype, progress=progress)
+    fits = fit_all(dataset, np.arange(len(dataset)), methods, seeds, str(text_model), trainer)
     return [model for model, _ in fits]
 
 
 def fit_all(
     dataset: Dataset,
     train: np.ndarray,
-    methods: Sequence[Method],
+    methods: Sequence[Method | str],
     seeds: Sequence[int],
-    schedule: Schedule,
     text_model: str,
-    cnn_seed: int,
-    runner: Runner,
+    trainer: Trainer,
 ) -> list[tuple[Model, Dataset]]:
-    """Each model, fitted on the `train` rows, with all rows as that model reads them."""
-    methods = list(map(as_method, methods))
-    for method in methods:
-        method.check(dataset)
-    runs = [(method, checked("seed", seed, SEED)) for method in methods for seed in seeds]
+    """Each model, fitted on the `train` rows, with all rows' features as that model reads them."""
+    runs = [
+        (as_method(method), checked("seed", seed, SEED)) for method in methods for seed in seeds
+    ]
     if not runs:
         raise ValueError("at least one method and one seed are needed")
-    declared = {r: Pipeline.of(dataset, train, r, text_model) for r in {m.reading for m in methods}}
-    shared = {r: identify_features(dataset, train, p, cnn_seed) for r, p in declared.items()}
-    options = {"dtype": runner.dtype, **vars(schedule)}
-    keys = [noise_key(shared[m.reading] | identify_training(m, seed=s, **options)) for m, s in runs]
-    data = {r: p.fit(dataset, train, cnn_seed, runner) for r, p in declared.items()}
+    by_reading: dict[Any, dict[int, Run]] = collections.defaultdict(dict)
+    for index, (method, seed) in enumerate(runs):
+        method.check(dataset)
+        by_reading[method.reading][index] = method, seed
 
-    with (
-        Runner(dtype=runner.dtype).stage("fit", dataset, 0) as stage,
-        progress_bar("fit", len(runs), runner.progress) as bar,
-    ):
-        jobs = [
-            make_job(data[method.reading][2], schedule, method, seed, stage)
-            for method, seed in runs
-        ]
-        fitted: dict[int, Fitted] = {}
-
-        def fit_stack(stack: list[int]) -> Iterable[tuple[int, Fitted]]:
-            members, alone = [jobs[index] for index in stack], runs[stack[0]][0].plan
-            results = play_together(members) if len(stack) > 1 else [alone(members[0])]
-            bar.update(len(stack))
-            return zip(stack, results, strict=True)
-
-        # While one stack has a GPU, the host compiles the others.
-        at_once = jax.default_backend() != "cpu" and jax.device_count() == 1
-        stacks = _stacks([method for method, _ in runs], jobs)
-        threads = _STACKS_AT_ONCE if at_once and all(len(s) > 1 for s in stacks) else 1
-        with ThreadPoolExecutor(threads) as pool:
-            for results in (pool.map if threads > 1 else map)(fit_stack, stacks):
-                fitted.update(results)
-    return [
-        (Model.of(m, fitted[index], data[m.reading][0], dataset, keys[index]), data[m.reading][1])
-        for index, (m, _) in enumerate(runs)
-    ]
+    fits = {}
+    with progress_bar("fit", len(runs), trainer.progress) as bar:
+        for reading, alike in by_reading.items():
+            pipeline = Pipeline.of(dataset, train, reading, text_model)
+            shared = identify_features(dataset, train, pipeline, trainer)
+            pipeline, features, training = pipeline.fit(dataset, train, trainer)
+            for index, params in _fit_runs(alike, training, trainer):
+                method, seed = runs[index]
+                own = identify_training(method, dataclasses.replace(trainer, seed=seed))
+                model = Model.of(method, params, pipeline, dataset, noise_key(shared | own))
+                fits[index] = model, features
+                bar.update()
+    return [fits[index] for index in range(len(runs))]
 
 
-def _stacks(methods: list[Method], jobs: list[Job]) -> list[list[int]]:
-    """Which jobs can go together. One with a plan or front of its own goes alone."""
-    stacks = collections.defaultdict(list)
-    for index, (method, job) in enumerate(zip(methods, jobs, strict=True)):
-        plain = method.plan is play and method.front is unchanged
-        stacks[(job.game, job.steps, job.batch_size, method.reading) if plain else index].append(
-            index
+def _fit_runs(
+    runs: dict[int, Run], dataset: Dataset, trainer: Trainer
+) -> Iterator[tuple[int, Params]]:
+    """Runs that differ only in their seeds and weights go together, unless they fit in own ways."""
+    trainer, alike = dataclasses.replace(trainer, progress=False), collections.defaultdict(list)
+    for index, (method, _) in runs.items():
+        plain = type(method).fit is Method.fit and type(method).preprocess is Method.preprocess
+        shape = method.game(*dataset.sizes), method.steps, method.batch_size
+        alike[shape if plain else index].append(index)
+    for index in (stack[0] for stack in alike.values() if len(stack) == 1):
+        method, seed = runs[index]
+        yield index, method.fit(dataset, dataclasses.replace(trainer, seed=seed))
+    if not (stacks := [stack for stack in alike.values() if len(stack) > 1]):
+        return
+    batches = runs[stacks[0][0]][0].batches(dataset, {}, trainer)
+
+    def fit_stack(stack: list[int]) -> list[tuple[int, Params]]:
+        methods, seeds = zip(*(runs[index] for index in stack), strict=True)
+        weights = [method.weights(list(dataset.private)) for method in methods]
+        state = dataclasses.replace(trainer, seed=seeds).train(
+            methods[0].game(*dataset.sizes),
+            jax.tree.map(lambda *arrays: np.stack(arrays), *weights),
+            batches.of_size(trainer.batch_size or methods[0].batch_size),
+            range(trainer.steps or methods[0].steps),
         )
-    return list(stacks.values())
+        params = Params.of({}, state)
+        return [(i, jax.tree.map(operator.itemgetter(at), params)) for at, i in enumerate(stack)]
+
+    # While one stack has an accelerator, the host compiles the next. A CPU is fastest with small
+    # stacks, which stay in its cache, and with one of them on each core.
+    threads = _STACKS_AT_ONCE
+    if trainer.mesh.size > 1:
+        threads = 0  # Programs that span devices must start in the same order on each.
+    elif jax.default_backend() == "cpu":
+        sizes = [math.gcd(len(stack), _CPU_STACK) for stack in stacks]
+        stacks = [
+            s[at : at + n] for s, n in zip(stacks, sizes, strict=True) for at in range(0, len(s), n)
+        ]
+        threads = joblib.cpu_count()
+    results = sharding.prefetch(fit_stack, stacks, threads) if threads else map(fit_stack, stacks)
+    yield from itertools.chain.from_iterable(results)

@@ -1,5 +1,6 @@
 """How version 0.1.0 described a run, so that the checkpoints it wrote still resume."""
 
+import dataclasses
 import hashlib
 import re
 from pathlib import Path
@@ -9,32 +10,51 @@ import numpy as np
 import pandas as pd
 from flax import serialization
 
-from privjax.checkpoints import RUN
 from privjax.data.dataset import Dataset
 from privjax.data.rows import blocks
 from privjax.data.table import rows_of
 from privjax.features.pipeline import Pipeline
 from privjax.features.text import Sentences, Tokens
 from privjax.methods.method import Method
+from privjax.training.checkpoints import RUN
+from privjax.training.trainer import Trainer
 
+_METHOD_FIELDS = ("gamma", "task_weight", "steps", "batch_size", "averaged", "reading")
+_LATER_FIELDS = ("optimizer", "adversary_optimizer", "window")
 _TEXTS_COMPARED = 64
 _ROUNDING = 0.03  # Of a sentence vector's length. Its matrix products take bfloat16.
 
 
-def describe(
-    folder: Path,
-    dataset: Dataset,
-    pipeline: Pipeline,
-    method: Method,
-    text_model: str,
-    **options: Any,
-) -> dict[str, str]:
-    """This run in the old form, which has no fingerprint of the text model."""
-    named = options | {"text": (list(dataset.text), text_model), "data": _digest(dataset)}
-    named["method"] = (method.name, method.settings) if method.name else method
-    if any(_has_changed(folder, dataset, *each) for each in enumerate(pipeline.columns)):
-        named["text model"] = "another"
-    return {name: re.sub(r" at 0x\w+", "", repr(value)) for name, value in named.items()}
+@dataclasses.dataclass(frozen=True)
+class OldRun:
+    """The arguments of a fit, of which that version kept a `repr` each."""
+
+    dataset: Dataset
+    pipeline: Pipeline
+    method: Method
+    trainer: Trainer
+    text_model: str
+    audit: bool
+    local_share: float | None
+
+    def differences(self, folder: Path, saved: dict[str, str]) -> list[str]:
+        """The parts in which this run is not the one `saved` in `folder`."""
+        method, dataset = self.method, self.dataset
+        run = {n: getattr(self.trainer, n) for n in ("seed", "dtype", "steps", "batch_size")}
+        run |= {"text": (list(dataset.text), self.text_model), "data": _digest(dataset)}
+        run |= {"audit": self.audit, "server": self.local_share}
+        same = {name: saved.get(name) == repr(value) for name, value in run.items()}
+        parts = [repr((method.name, method.settings))] if method.name else _fields(method)
+        same["method"] = all(re.sub(r" at 0x\w+", "", p) in saved.get("method", "") for p in parts)
+        columns = enumerate(self.pipeline.columns)
+        same["text model"] = not any(_has_changed(folder, dataset, *each) for each in columns)
+        return [name for name in same if not same[name]]
+
+
+def _fields(method: Method) -> list[str]:
+    """Those that a method built by hand had then, and that print as they did."""
+    fields = vars(method.players) | {n: getattr(method, n) for n in _METHOD_FIELDS}
+    return [f"{name}={value!r}" for name, value in fields.items() if name not in _LATER_FIELDS]
 
 
 def _has_changed(folder: Path, dataset: Dataset, index: int, column: Any) -> bool:

@@ -8,9 +8,19 @@ from privjax.layers.encoders import Code, Projection
 from privjax.layers.laplace import Laplace
 from privjax.layers.networks import Mlp
 from privjax.layers.sequences import BiGru, TextCnn
-from privjax.methods.method import Gamma, Method, recipe
+from privjax.methods.method import Gamma, Method
+from privjax.methods.recipes import recipe
 from privjax.optimizers import adamw
 from privjax.optimizers import sgd as plain_sgd
+
+
+@dataclasses.dataclass(frozen=True)
+class DpBert(Method):
+    width: int | None = None
+
+    def configure(self, classes: int) -> Players:
+        encoder = self.players.encoder.clone(inner=Projection(self.width or (classes + 1) // 2))
+        return dataclasses.replace(self.players, encoder=encoder)
 
 
 @recipe
@@ -37,10 +47,6 @@ def dp_bert(
     if width and not project:
         raise ValueError("width does not apply with project=False, which keeps the whole vector")
 
-    def tailor(players: Players, classes: int) -> Players:
-        inner = Projection(width or (classes + 1) // 2) if project else Mlp()
-        return dataclasses.replace(players, encoder=Laplace(inner, epsilon, draws))
-
     players = Players(
         Laplace(Mlp(), epsilon, draws),
         adversary=Mlp((32,)),
@@ -52,7 +58,9 @@ def dp_bert(
         draws=draws,
         balanced_task=True,
     )
-    return Method(players, alpha, steps=1500, averaged=True, tailor=tailor)
+    if not project:
+        return Method(players, alpha, steps=1500, averaged=True)
+    return DpBert(players, alpha, steps=1500, averaged=True, width=width)
 
 
 @recipe

@@ -6,7 +6,8 @@ from privjax.features.text import Reading
 from privjax.game import Players
 from privjax.layers.encoders import Selective
 from privjax.layers.mask import GumbelTopK
-from privjax.methods.method import Gamma, Method, recipe
+from privjax.methods.method import Gamma, Method
+from privjax.methods.recipes import recipe
 from privjax.optimizers import adamw
 
 

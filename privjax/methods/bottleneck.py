@@ -3,7 +3,8 @@
 from privjax.game import Players
 from privjax.layers.encoders import Bottleneck
 from privjax.layers.networks import Mlp
-from privjax.methods.method import Gamma, Method, recipe
+from privjax.methods.method import Gamma, Method
+from privjax.methods.recipes import recipe
 from privjax.optimizers import adamw
 
 

@@ -3,12 +3,13 @@
 import jax
 import numpy as np
 
+from privjax.data.dataset import Dataset
 from privjax.data.rows import blocks
 from privjax.data.targets import Target
 from privjax.game import Players
 from privjax.layers.networks import Mlp
-from privjax.methods.job import Constants, Fitted, Job, play
-from privjax.methods.method import Method, recipe
+from privjax.methods.method import Constants, Method
+from privjax.methods.recipes import recipe
 
 _RANK_TOLERANCE = 1e-8
 
@@ -25,15 +26,20 @@ def leace() -> Method:
     where an attacker who standardises reads them back.
     """
     players = Players(Mlp(), adversary_steps=0)
-    return Method(players, task_weight=0.0, steps=1000, front=_front, plan=_plan, keeps_space=True)
+    return Leace(players, task_weight=0.0, steps=1000, keeps_space=True)
 
 
-def _front(constants: Constants, x: jax.Array, key: jax.Array) -> jax.Array:
-    return (x @ constants["reduce"]) @ constants["restore"]
+class Leace(Method):
+    """All of it is preprocessing. The game only trains the head."""
+
+    def preprocess(self, constants: Constants, x: jax.Array, key: jax.Array) -> jax.Array:
+        return (x @ constants["reduce"]) @ constants["restore"]
+
+    def fit_constants(self, dataset: Dataset) -> Constants:
+        return _eraser(*_covariances(dataset))
 
 
-def _plan(job: Job) -> Fitted:
-    covariance, cross = _covariances(job)
+def _eraser(covariance: np.ndarray, cross: np.ndarray) -> Constants:
     variance, axes = np.linalg.eigh(covariance)
     varies = variance > _RANK_TOLERANCE * variance[-1]
     scale, axes = np.sqrt(variance[varies]), axes[:, varies]
@@ -41,18 +47,18 @@ def _plan(job: Job) -> Fitted:
     directions, strength, _ = np.linalg.svd((axes / scale).T @ cross)
     kept = directions[:, (strength > 1e-6).sum() :]
     constants = {"reduce": (axes / scale) @ kept, "restore": kept.T @ (axes * scale).T}
-    return play(job, {name: matrix.astype(np.float32) for name, matrix in constants.items()})
+    return {name: matrix.astype(np.float32) for name, matrix in constants.items()}
 
 
-def _covariances(job: Job) -> tuple[np.ndarray, np.ndarray]:
+def _covariances(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
     """Of x, and of x with the attributes' classes, in one pass over the rows."""
-    classes = np.hstack([_centred_one_hot(target) for target in job.targets.private.values()])
-    width, start = job.x.shape[1], 0
+    classes = np.hstack([_centred_one_hot(target) for target in dataset.private.values()])
+    width, start = dataset.x.shape[1], 0
     mean, products = np.zeros(width), np.zeros((width, width + classes.shape[1]))
-    for block in blocks(job.x):
+    for block in blocks(dataset.x):
         both = np.hstack([block, classes[start : (start := start + len(block))]], dtype=float)
-        mean += both[:, :width].sum(axis=0) / len(job.x)
-        products += both[:, :width].T @ both / len(job.x)
+        mean += both[:, :width].sum(axis=0) / len(dataset.x)
+        products += both[:, :width].T @ both / len(dataset.x)
     return products[:, :width] - np.outer(mean, mean), products[:, width:]
 
 

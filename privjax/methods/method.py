@@ -1,43 +1,58 @@
-"""What a method consists of, and how a recipe makes one."""
+"""What a method consists of, and how it is fitted and applied."""
 
 import dataclasses
 import functools
-import inspect
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ParamSpec
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from privjax.data.dataset import Dataset
+from privjax.data.rows import Lazy
 from privjax.features.text import Reading
-from privjax.game import Game, Players, Weights
-from privjax.methods.job import Fitted, Front, Job, play, unchanged
-from privjax.settings import checked
+from privjax.game import Batch, Game, Players, State, Weights
+from privjax.layers.modes import passing_mode
+from privjax.optimizers import Variables
+from privjax.settings import COUNT, checked
+from privjax.training.batches import Batches
+from privjax.training.trainer import Trainer
 
 Gamma = float | Mapping[str, float]
-_P = ParamSpec("_P")
-
-RECIPES: dict[str, Callable[..., "Method"]] = {}
+Constants = dict[str, Any]
 
 
-def _as_they_are(players: Players, classes: int) -> Players:
-    return players
+class Params(NamedTuple):
+    """Every array that fitting produces. The `constants` are those of `Method.preprocess`."""
+
+    constants: Constants
+    encoder: Variables
+    head: Variables
+
+    @classmethod
+    def of(cls, constants: Constants, state: State) -> "Params":
+        return cls(*jax.device_get((constants, state.encoder.variables, state.head.average)))
+
+    @property
+    def classes(self) -> int:
+        """How many values the task label has. Without one, the head has a single output."""
+        return size if (size := len(self.head["params"]["bias"])) > 1 else 0
 
 
 @dataclasses.dataclass(frozen=True)
 class Method:
-    """Players, loss weights and a plan. Only `players` is needed to build one by hand.
+    """Players and their loss weights. Only `players` is needed to build one by hand.
+
+    A subclass may also `configure` the players for the task, `preprocess` the rows by a frozen
+    stage, and `fit` in its own way.
 
     Attributes:
       gamma: the adversaries' weight, as one number for each of them or by attribute name.
       task_weight: the task's weight. None is Biswas et al.'s `1 - sum(gamma)`.
-      steps: how long `play` trains unless `fit` is told otherwise.
-      front: a frozen stage before the encoder, `(constants, x, key) -> the encoder's input`.
-      plan: fits the front's constants and runs the game.
+      steps: how long it trains, unless the trainer says otherwise. Likewise `batch_size`.
       keeps_space: z lives in the space of x, and is released in the units of x.
       averaged: each adversary's weight is `gamma` over the number of attributes.
       reading: what it takes of a column of text.
-      tailor: adapts the players to the number of task classes, which is 0 without a label.
       name: the recipe that made this method, if one did.
       settings: that recipe's arguments.
     """
@@ -47,43 +62,58 @@ class Method:
     task_weight: float | None = 1.0
     steps: int = 2000
     batch_size: int = 256
-    front: Front = unchanged
-    plan: Callable[[Job], Fitted] = play
     keeps_space: bool = False
     averaged: bool = False
     reading: Reading = dataclasses.field(default_factory=Reading)
-    tailor: Callable[[Players, int], Players] = _as_they_are
     name: str | None = dataclasses.field(default=None, init=False)
-    settings: dict[str, Any] = dataclasses.field(default_factory=dict, init=False)
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict, init=False, hash=False)
 
     def __post_init__(self) -> None:
         # What is wrong whatever the data is refused at once.
+        checked("batch_size", self.batch_size, COUNT)
         self.weights(list(self.gamma) if isinstance(self.gamma, Mapping) else [""])
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """A recipe is pickled by its name and settings, as optax transformations cannot be."""
+        from privjax.methods.recipes import from_recipe
+
         return (
             (from_recipe, (self.name, self.settings))
             if self.name
             else super().__reduce_ex__(protocol)
         )
 
-    def check(self, dataset: Dataset) -> None:
-        """Raise a `ValueError` unless this method can be fitted to `dataset`."""
-        name = self.name or "this method"
-        if dataset.label is None and self.task_weight != 0:
-            raise ValueError(f"{name} needs a task label; erase and leace work without one")
-        if not dataset.private and (self.players.adversary_steps or self.task_weight == 0):
-            raise ValueError(f"{name} needs at least one private attribute to hide")
-        if self.reading != Reading() and not dataset.text:
-            raise ValueError(f"{name} needs raw text; name its column with --text (text=)")
-        if self.reading.unit != "sentence" and len(dataset.x) > 1:
-            raise ValueError(f"{name} takes one column of text and no other features")
-        self.weights(list(dataset.private))
+    def fit(self, dataset: Dataset, trainer: Trainer) -> Params:
+        """Play the game on the scaled features `dataset.x`."""
+        constants, game = self.fit_constants(dataset), self.game(*dataset.sizes)
+        batches = self.batches(dataset, constants, trainer)
+        steps = range(trainer.steps or self.steps)
+        state = trainer.train(game, self.weights(list(dataset.private)), batches, steps)
+        return Params.of(constants, state)
+
+    def apply(self, params: Params, x: Any, key: jax.Array, **options: Any) -> Any:
+        """Encode a batch of scaled rows, with noise from `key`. The `options` go to Flax."""
+        encoder, keys = self.configure(params.classes).encoder, jax.random.split(key)
+        # Accelerators would otherwise round operands, and rounding error can carry what was erased.
+        with jax.default_matmul_precision("highest"), passing_mode(train=False):
+            x = self.preprocess(params.constants, x, keys[0])
+            return encoder.apply(params.encoder, x, rngs={"noise": keys[1]}, **options)
+
+    def configure(self, classes: int) -> Players:
+        """The players for a label with so many classes, which are 0 without one."""
+        return self.players
+
+    def fit_constants(self, dataset: Dataset) -> Constants:
+        """What `preprocess` needs. Without any, it is not called in training."""
+        return {}
+
+    def preprocess(self, constants: Constants, x: Any, key: jax.Array) -> Any:
+        """The encoder's input for a batch of rows."""
+        return x
 
     def game(self, classes: int, attributes: Sequence[int] = ()) -> Game:
         """The pure `init` and `step` pair, for a label and attributes with so many classes."""
-        return Game(self.tailor(self.players, classes), classes, tuple(attributes))
+        return Game(self.configure(classes), classes, tuple(attributes))
 
     def weights(self, names: Sequence[str]) -> Weights:
         """The loss weights for the attributes `names`, in that order."""
@@ -102,46 +132,52 @@ class Method:
         private /= len(names) if self.averaged and names else 1
         return Weights(np.float32(task), private)  # type: ignore[arg-type]
 
+    def check(self, dataset: Dataset) -> None:
+        """Raise a `ValueError` unless this method can be fitted to the user's `dataset`."""
+        name = self.name or "this method"
+        if dataset.label is None and self.task_weight != 0:
+            raise ValueError(f"{name} needs a task label; erase and leace work without one")
+        if not dataset.private and (self.players.adversary_steps or self.task_weight == 0):
+            raise ValueError(f"{name} needs at least one private attribute to hide")
+        if self.reading != Reading() and not dataset.text:
+            raise ValueError(f"{name} needs raw text; name its column with --text (text=)")
+        if self.reading.unit != "sentence" and len(dataset.x) > 1:
+            raise ValueError(f"{name} takes one column of text and no other features")
+        self.weights(list(dataset.private))
 
-def recipe(make: Callable[_P, Method]) -> Callable[_P, Method]:
-    """Check a recipe's settings, and record them so that a saved model can be rebuilt."""
-    signature = inspect.signature(make)
+    def batches(
+        self,
+        dataset: Dataset,
+        constants: Constants,
+        trainer: Trainer,
+        rows: np.ndarray | None = None,
+    ) -> Batches:
+        """Batches of preprocessed `rows`, by default of all."""
+        x = self.inputs(dataset.x, constants, trainer.key) if constants else dataset.x
+        private = tuple(target.codes for target in dataset.private.values())
+        data = Batch(x, dataset.label and dataset.label.codes, private)
+        rows = np.arange(len(dataset)) if rows is None else rows
+        return Batches(data, rows, trainer.batch_size or self.batch_size, trainer.mesh)
 
-    @functools.wraps(make)
-    def checked_make(*args: _P.args, **kwargs: _P.kwargs) -> Method:
-        given = signature.bind(*args, **kwargs)
-        given.apply_defaults()
-        for name, value in given.arguments.items():
-            if not (value is None and signature.parameters[name].default is None):
-                given.arguments[name] = checked(name, value)
-        method = make(*given.args, **given.kwargs)
-        # Not constructor fields: a copy changed by `dataclasses.replace` is not this recipe.
-        object.__setattr__(method, "name", make.__name__)
-        object.__setattr__(method, "settings", dict(given.arguments))
-        return method
+    def inputs(self, x: Any, constants: Constants, key: jax.Array) -> Any:
+        """All rows preprocessed for training: now, or when they are read if `x` is lazy."""
+        by_row = functools.partial(_by_row, self.unweighted, constants, key)
+        if isinstance(x, Lazy):
+            return Lazy(lambda rows: by_row(x[rows], rows), x.shape)
+        return by_row(x, np.arange(len(x)))
 
-    RECIPES[make.__name__] = checked_make
-    return checked_make
-
-
-def as_method(method: Method | str) -> Method:
-    """A method as it is, or a recipe's with its default settings."""
-    if not isinstance(method, Method | str):
-        raise ValueError(
-            "method must be a recipe's name or the result of a call such as methods.erase(); got "
-            f"{method!r}"
-        )
-    return from_recipe(method, {}) if isinstance(method, str) else method
+    @functools.cached_property
+    def unweighted(self) -> "Method":
+        """For `jit`: hashable, and equal for methods that differ only in their loss weights."""
+        return dataclasses.replace(self, gamma=0.0)
 
 
-def from_recipe(name: str, settings: Mapping[str, Any]) -> Method:
-    """The method that recipe `name` makes; a setting that it does not take is an error."""
-    if name not in RECIPES:
-        raise ValueError(f"there is no method {name!r}; choose from {', '.join(sorted(RECIPES))}")
-    takes = inspect.signature(RECIPES[name]).parameters
-    if foreign := [setting for setting in settings if setting not in takes]:
-        raise ValueError(
-            f"{foreign[0]} does not apply to the method {name}, which takes "
-            f"{', '.join(takes) or 'no settings'}"
-        )
-    return RECIPES[name](**settings)
+@functools.partial(jax.jit, static_argnums=0)
+def _by_row(method: Method, constants: Constants, key: jax.Array, x: Any, rows: jax.Array) -> Any:
+    """With a key for each row, so that the result does not depend on how rows are batched."""
+
+    def one(row: jax.Array, number: jax.Array) -> Any:
+        own = jax.random.fold_in(jax.random.fold_in(key, 1), number)
+        return jax.tree.map(lambda a: a[0], method.preprocess(constants, row[None], own))
+
+    return jax.vmap(one)(x, rows)

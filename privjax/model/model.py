@@ -21,8 +21,8 @@ from privjax.features.pipeline import Pipeline
 from privjax.features.text import Pretrained
 from privjax.game import Game, probabilities
 from privjax.layers.laplace import Laplace
-from privjax.methods.job import Fitted
-from privjax.methods.method import Method, from_recipe
+from privjax.methods.method import Method, Params
+from privjax.methods.recipes import from_recipe
 from privjax.model import storage
 from privjax.model.release import Chunk, in_chunks, release
 from privjax.model.secure import laplace_release
@@ -44,7 +44,7 @@ class Model:
     """
 
     method: Method
-    fitted: Fitted
+    params: Params
     pipeline: Pipeline
     classes: np.ndarray | None
     private: list[str]
@@ -55,13 +55,13 @@ class Model:
     def of(
         cls,
         method: Method,
-        fitted: Fitted,
+        params: Params,
         pipeline: Pipeline,
         dataset: Dataset,
         secret: np.ndarray,
     ) -> "Model":
         classes = None if dataset.label is None else dataset.label.classes
-        return cls(method, fitted, pipeline, classes, list(dataset.private), secret)
+        return cls(method, params, pipeline, classes, list(dataset.private), secret)
 
     @property
     def columns(self) -> list[Featurizer]:
@@ -77,7 +77,7 @@ class Model:
         """
         if not isinstance(encoder := self._game.players.encoder, Laplace):
             return None
-        return min(float(encoder.apply(self.fitted.encoder, method="epsilon")), encoder.cap)  # type: ignore[arg-type]
+        return min(float(encoder.apply(self.params.encoder, method="epsilon")), encoder.cap)  # type: ignore[arg-type]
 
     def transform(self, x: Any, *, progress: bool = False) -> np.ndarray:
         """Encode rows, as float32. No labels are needed.
@@ -100,7 +100,7 @@ class Model:
         """The probability of each of `classes`, from the encoding alone; by `server` if given."""
         if self.classes is None:
             raise ValueError("this model was fitted without a label, so it predicts nothing")
-        features, head = self._read(x), self.fitted.head
+        features, head = self._read(x), self.params.head
         if server:
             return client.predict(server, self.classes, self._map(np.asarray, features))
         return self._map(lambda z: np.asarray(probabilities(self._game, head, z)), features)
@@ -138,7 +138,7 @@ class Model:
             "private": self.private,
             "report": self.report and self.report.to_dict(),
         }
-        arrays = self.fitted._asdict() | {"secret": self.secret, "columns": networks}
+        arrays = self.params._asdict() | {"secret": self.secret, "columns": networks}
         arrays["scaler"] = self.pipeline.scaler._asdict() if self.pipeline.scaler else {}
         reports = self.report.files() if self.report else dict.fromkeys(Report.FILES)
         write_folder(local_path(path), storage.pack(manifest, arrays) | reports, overwrite)
@@ -152,9 +152,9 @@ class Model:
         return self.method.game(0 if self.classes is None else len(self.classes))
 
     @functools.cached_property
-    def _arrays(self) -> tuple[Fitted, jax.Array, jax.Array]:
+    def _arrays(self) -> tuple[Params, jax.Array, jax.Array]:
         return sharding.place(
-            (self.fitted, self.secret, self.pipeline.hashed), sharding.local_mesh()
+            (self.params, self.secret, self.pipeline.hashed), sharding.local_mesh()
         )
 
     def _read(self, x: Any, progress: bool = False) -> Features:
@@ -162,7 +162,7 @@ class Model:
         return self.pipeline.read(x, Context(progress, unpacked=self.epsilon is not None))
 
     def _release(self, chunk: Chunk) -> tuple[jax.Array, Any]:
-        return release(self.method.front, self._game.players, *self._arrays, chunk)
+        return release(self.method.unweighted, *self._arrays, chunk)
 
     def _map(self, finish: Callable[[np.ndarray], np.ndarray], features: Features) -> np.ndarray:
         def encode(chunk: Chunk) -> np.ndarray:
@@ -206,7 +206,7 @@ def load(
         pipeline=Pipeline(columns, Scaler(**arrays["scaler"]) if "scaler" in arrays else None),
         classes=storage.unpack_classes(manifest),
         private=manifest["private"],
-        fitted=Fitted(*(arrays.get(part, {}) for part in Fitted._fields)),
+        params=Params(*(arrays.get(part, {}) for part in Params._fields)),
         secret=arrays["secret"],
         report=manifest["report"] and Report.from_dict(manifest["report"]),
     )

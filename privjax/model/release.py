@@ -18,10 +18,8 @@ from privjax import sharding
 from privjax.data.rows import allocate
 from privjax.data.sequences import Sequences
 from privjax.features.featurizer import Features
-from privjax.game import Players
 from privjax.layers.laplace import Laplace
-from privjax.layers.modes import passing_mode
-from privjax.methods.job import Fitted, Front
+from privjax.methods.method import Method, Params
 
 _CELLS_PER_UNIT = 16  # Rows that differ by rounding error almost always share their cells.
 _VALUES_PER_CHUNK = {"cpu": 2**19}
@@ -41,9 +39,9 @@ class Chunk(NamedTuple):
     marks: Any
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(jax.jit, static_argnums=0)
 def release(
-    front: Front, players: Players, fitted: Fitted, secret: jax.Array, steady: Any, chunk: Chunk
+    method: Method, params: Params, secret: jax.Array, steady: Any, chunk: Chunk
 ) -> tuple[jax.Array, Any]:
     """Each row's z, and what the encoder sowed. No row affects another.
 
@@ -53,23 +51,18 @@ def release(
       steady: which features help to fix a row's noise, beside its marks.
     """
     hash_key, key = jax.random.split(jax.random.wrap_key_data(secret, impl="threefry2x32"))
-    method = "bounded" if isinstance(players.encoder, Laplace) else None
+    part = "bounded" if isinstance(method.players.encoder, Laplace) else None
 
     def encode(row: Any, words: jax.Array) -> tuple[jax.Array, Any]:
         if steady is not None:
             odd = (jax.random.bits(hash_key, (2, len(steady)), jnp.uint32) | 1) * steady[None]
             cells = jnp.round(row * _CELLS_PER_UNIT).astype(jnp.int32).view(jnp.uint32)
             words += (odd * cells).sum(axis=1, dtype=jnp.uint32)
-        keys = jax.random.split(jax.random.fold_in(jax.random.fold_in(key, words[0]), words[1]))
-        given, rngs = front(fitted.constants, row, keys[0]), {"noise": keys[1]}
-        z, sown = players.encoder.apply(
-            fitted.encoder, given, rngs=rngs, method=method, mutable="intermediates"
-        )
+        own = jax.random.fold_in(jax.random.fold_in(key, words[0]), words[1])
+        z, sown = method.apply(params, row, own, method=part, mutable="intermediates")
         return z[0], sown.get("intermediates", {})
 
-    # Accelerators would otherwise round operands, and rounding error can carry what was erased.
-    with jax.default_matmul_precision("highest"), passing_mode(train=False):
-        return jax.vmap(encode)(*chunk)
+    return jax.vmap(encode)(*chunk)
 
 
 def in_chunks(

@@ -13,13 +13,13 @@ import jax
 import numpy as np
 from jax.experimental import io_callback
 
-from privjax.checkpoints import Checkpoints
 from privjax.data.rows import allocate
 from privjax.game import Game
 from privjax.optimizers import TrainState
 from privjax.split.messages import Design, Message, checked_array, head_arrays
 from privjax.split.server import PREDICTED_ROWS
 from privjax.split.transport import Channel, Server
+from privjax.training.checkpoints import Checkpoints
 
 _SECONDS_BETWEEN_SIGNS_OF_LIFE = 1.0
 
@@ -30,6 +30,7 @@ class Client(contextlib.ExitStack):
     Attributes:
       traffic: what was exchanged in each step from `first` on. It brings a server that has lost
         steps up to date, and is what the audit of the wire attacks.
+      rows_sent: whose each row of that was, by step and place in the batch, once all is sent.
       follows: whether the server already had a head, which the encoder must then suit.
     """
 
@@ -39,6 +40,7 @@ class Client(contextlib.ExitStack):
         self.callback(self.channel.close)
         self.channel.call("ping")
         self._error: BaseException | None = None
+        self.rows_sent: np.ndarray | None = None
 
     def join(self, design: Design, rows: int) -> TrainState | None:
         """Wait for the turn, and keep it. Return the server's head if it has one."""

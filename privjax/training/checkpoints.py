@@ -25,7 +25,7 @@ _T = TypeVar("_T")
 class Checkpoints(contextlib.ExitStack):
     """The progress of one run, kept in `folder`. Without a folder nothing is kept.
 
-    A resumed fit runs its whole plan again. Training skips the steps that the restored state has
+    A resumed fit runs all its code again. Training skips the steps that the restored state has
     taken, and `cached` skips other work. The folder is not touched until there is progress.
     """
 
@@ -33,11 +33,11 @@ class Checkpoints(contextlib.ExitStack):
         self,
         folder: str | Path | None = None,
         run: Mapping[str, str] | None = None,
-        old_run: Callable[[Path], Mapping[str, str]] | None = None,
+        old_run: Callable[[Path, dict[str, str]], list[str]] | None = None,
     ) -> None:
         """`run` identifies all that decides the result. Another run's folder is refused.
 
-        `old_run` does so for a folder in the first format, which is then brought up to date.
+        `old_run` names what differs for a folder in the first format, which is then upgraded.
         """
         super().__init__()
         self.folder = None if folder is None else local_path(folder).absolute()
@@ -109,12 +109,14 @@ class Checkpoints(contextlib.ExitStack):
             )
         return self._managers[stage]
 
-    def _check(self, folder: Path, old_run: Callable[[Path], Mapping[str, str]] | None) -> None:
+    def _check(
+        self, folder: Path, old_run: Callable[[Path, dict[str, str]], list[str]] | None
+    ) -> None:
         if self._kept and RUN not in self._kept:
             raise FileExistsError(f"{folder} holds other files, so checkpoints cannot go there")
         saved = self.cached(Path(RUN).stem, dict) if self._kept else self._run
-        run = old_run(folder) if old_run and "format" not in saved else self._run
-        if changed := [name for name in run if saved.get(name) != run[name]]:
+        changed = [name for name, part in self._run.items() if saved.get(name) != part]
+        if changed := old_run(folder, saved) if old_run and "format" not in saved else changed:
             raise ValueError(
                 f"{folder} holds an unfinished run, and these differ from it: "
                 f"{', '.join(changed)}. Restore them to go on, or delete that folder to start anew."

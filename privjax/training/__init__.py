@@ -1,0 +1,1 @@
+"""Running a game: its batches, the loop, and checkpoints."""
