@@ -6,7 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from privjax.data.sequences import Sequences
-from privjax.layers.sequences import BiGru, TextCnn
+from privjax.layers.gru import BiGru
+from privjax.methods.adv_all import TextCnn
 
 LENGTHS, ROWS = np.array([1, 7, 3, 20, 2]), np.array([3, 0, 1, 1, 4, 2])
 

@@ -1,7 +1,11 @@
 """A narrow code that keeps the task and little else."""
 
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
 from privjax.game import Players
-from privjax.layers.encoders import Bottleneck
+from privjax.layers.modes import is_training
 from privjax.layers.networks import Mlp
 from privjax.methods.method import Gamma, Method
 from privjax.methods.recipes import recipe
@@ -19,8 +23,16 @@ def bottleneck(
 ) -> Method:
     """A bounded, noisy code against class-balanced MLP adversaries that also see the label.
 
-    With `levels`, the code has at most `levels ** width` values and no noise at release, and the
-    report certifies a bound on every possible attacker. Fewer values give a tighter bound.
+        z = tanh(MLP(x)) + noise
+        the encoder minimises L_task - sum_a gamma_a L_a
+
+    Args:
+      gamma: each adversary's weight, as one number or by attribute name.
+      width: of z.
+      noise: its standard deviation.
+      levels: round each unit to so many values, and release no noise. The report then certifies a
+        bound on every possible attacker, which is the tighter the smaller `levels ** width` is.
+      learning_rate: of AdamW. The adversaries take twice that.
     """
     players = Players(
         Bottleneck(width, noise, levels),
@@ -33,3 +45,26 @@ def bottleneck(
         warmup=300,
     )
     return Method(players, gamma)
+
+
+class Bottleneck(nn.Module):
+    """An MLP into `width` units in [-1, 1], under Gaussian noise.
+
+    With `levels`, each unit is rounded to that many values and the release has no noise.
+    """
+
+    width: int
+    noise: float
+    levels: int | None = None
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        x = nn.Dropout(0.2, deterministic=not is_training(self))(x)
+        z = jnp.tanh(Mlp((128,), self.width, name="Mlp_0")(x))
+        if self.levels:
+            step = 2 / (self.levels - 1)
+            rounded = jnp.round((z + 1) / step) * step - 1
+            if not is_training(self):
+                return rounded
+            z += jax.lax.stop_gradient(rounded - z)
+        return z + self.noise * jax.random.normal(self.make_rng("noise"), z.shape)

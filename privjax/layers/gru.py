@@ -1,4 +1,4 @@
-"""Networks that turn each sequence of a packed batch into one vector."""
+"""A bidirectional GRU that turns each sequence of a packed batch into one vector."""
 
 from typing import Any
 
@@ -85,27 +85,3 @@ def _gru_backward(saved: tuple[jax.Array, ...], direct: jax.Array) -> tuple[Any,
 
 
 _gru.defvjp(_gru_forward, _gru_backward)
-
-
-class TextCnn(nn.Module):
-    """Word embeddings, ReLU filters of several widths, and a maximum over each text (Kim 2014).
-
-    A filter starts at every word, and sees zeros beyond the end of the text.
-    """
-
-    vocabulary: int
-    embedding: int = 50
-    filters: int = 128
-    widths: tuple[int, ...] = (3, 4, 5)
-
-    @nn.compact
-    def __call__(self, batch: Packed) -> jax.Array:
-        owner, words = batch.sequence, nn.Embed(self.vocabulary, self.embedding)(batch.values)
-
-        def later(by: int) -> jax.Array:
-            following = jnp.pad(owner[:, by:], ((0, 0), (0, by)), constant_values=-1)
-            return jnp.roll(words, -by, axis=1) * (following == owner)[..., None]
-
-        window = jnp.dstack([later(by) for by in range(max(self.widths))]).reshape(owner.size, -1)
-        maps = [nn.Dense(self.filters)(window[:, : n * self.embedding]) for n in self.widths]
-        return nn.relu(jax.ops.segment_max(jnp.hstack(maps), owner.ravel(), len(batch.ends)))
