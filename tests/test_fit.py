@@ -1,4 +1,6 @@
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -109,6 +111,22 @@ def test_a_model_is_replaced_only_when_asked_and_takes_its_old_report_along(toy,
     quick(toy.x, toy.sex).save(tmp_path, overwrite=True)
     assert len(privjax.load(tmp_path).classes) == 2
     assert {p.name for p in tmp_path.iterdir()} == {"arrays.npz", "model.json", "notes.txt"}
+
+
+@pytest.mark.parametrize(
+    "old,new",
+    [('"width": 2', '"width": 3'), ('"format": 3', '"format": 2'), ('"checksum"', '"checksun"')],
+)
+def test_a_manifest_that_is_still_json_but_has_changed_is_refused(tmp_path, old, new):
+    shutil.copytree(
+        Path(__file__).parent / "saved/format3/bottleneck", tmp_path, dirs_exist_ok=True
+    )
+    text = (tmp_path / "model.json").read_text()
+    (tmp_path / "model.json").write_text(json.dumps(json.loads(text), indent=4), newline="\r\n")
+    privjax.load(tmp_path)
+    (tmp_path / "model.json").write_text(text.replace(old, new, 1))
+    with pytest.raises(ValueError, match=r"model\.json is damaged"):
+        privjax.load(tmp_path)
 
 
 def test_damaged_and_newer_models_are_refused(toy, tmp_path):

@@ -36,7 +36,7 @@ def key(x=X, y=Y, private=None, method=None, audit=False, **options):
     untrained = mock.patch.object(methods.Method, "fit", return_value=Params({}, {}, {}))
     with untrained, mock.patch("privjax.fitting.fit.audit_model"):
         model = privjax.fit(x, y, private or {"sex": SEX}, method=method, audit=audit, **options)
-    return model.secret.tobytes()
+    return model.noise_key.tobytes()
 
 
 def changed(values, row, value):
@@ -169,7 +169,7 @@ def test_old_checkpoints_resume_and_then_notice_any_change_of_the_text_model(res
         resume(seed=1)
     first = resume()
     Path("bert").rename("moved")
-    np.testing.assert_array_equal(resume(text_model="moved").secret, first.secret)
+    np.testing.assert_array_equal(resume(text_model="moved").noise_key, first.noise_key)
     Path("moved").rename("bert")
     retrain(1.0001)
     with pytest.raises(ValueError, match=r"differ from it: text model\."):

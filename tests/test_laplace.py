@@ -9,7 +9,7 @@ import privjax
 from privjax import methods
 from privjax.layers import Laplace, Mlp, clip_l1, laplace_noise
 from privjax.layers.laplace import laplace_quantile
-from privjax.model.secure import GRID, to_grid
+from privjax.release.secure import GRID, to_grid
 
 DRAWS, WIDTH, EPSILON = 3000, 8, 1.0
 PAIRS = {

@@ -19,6 +19,7 @@ from privjax.features.text import Reading
 from privjax.game import Batch, Players
 from privjax.methods.erase.networks import Summary
 from privjax.methods.recipes import RECIPES
+from tests.conftest import finish
 
 
 @pytest.fixture(scope="module", params=sorted(RECIPES))
@@ -62,6 +63,32 @@ def test_a_trifling_change_in_a_row_does_not_draw_new_noise(steady):
     other = np.char.add(np.char.upper(x), " ") if x.dtype.kind == "U" else x * (1 + 1e-6)
     moved = np.abs(steady.model.transform(other) - steady.model.transform(x)).max(axis=1)
     assert (moved < 1e-3).mean() > 0.99
+
+
+def test_apply_is_transform_as_a_pure_function_or_says_why_not(case):
+    if case.model.epsilon or case.x.dtype.kind == "U":
+        with pytest.raises(ValueError, match=r"secure noise|only numbers"):
+            case.model.apply(np.zeros((1, 12)))
+        return
+    z, pullback = jax.vjp(jax.jit(case.model.apply), case.x)
+    # A row at the very edge of a level of the hash may fall on its other side.
+    assert (np.abs(z - case.model.transform(case.x)).max(axis=1) < 1e-4).mean() > 0.998
+    assert 0 < np.abs(pullback(z)[0]).max() < np.inf
+
+
+@pytest.mark.skipif(jax.default_backend() == "cpu", reason="it needs an accelerator")
+def test_a_cpu_gives_the_release_of_the_accelerator(steady, launch, tmp_path):
+    steady.model.save(tmp_path / "model")
+    np.save(tmp_path / "x.npy", steady.x)
+    script = """
+import numpy as np, privjax, privjax.model.model
+privjax.model.model.laplace_release = lambda z, epsilon: z
+np.save("z.npy", privjax.load("model").transform(np.load("x.npy")))
+"""
+    finish(launch("-c", script))
+    apart = np.abs(np.load(tmp_path / "z.npy") - steady.model.transform(steady.x)).max(axis=1)
+    print(steady.model.method.name, "differs by", np.quantile(apart, [0.5, 0.999, 1]))
+    assert (apart < (0.1 if steady.x.dtype.kind == "U" else 1e-3)).mean() > 0.998
 
 
 def test_save_and_load_round_trip(steady, tmp_path):

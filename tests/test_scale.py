@@ -172,7 +172,7 @@ def test_rows_on_disk_stream_to_the_same_model(fit, toy, tmp_path, monkeypatch, 
     for module in ("data.files", "data.rows"):
         monkeypatch.setattr(f"privjax.{module}.MEMORY_BYTES", 1000)
     monkeypatch.setattr("privjax.data.rows._VALUES_PER_BLOCK", 1200)
-    monkeypatch.setattr("privjax.model.release._VALUES_PER_CHUNK", {jax.default_backend(): 400})
+    monkeypatch.setattr("privjax.release.chunks._VALUES_PER_CHUNK", {jax.default_backend(): 400})
     frame = pd.DataFrame({"x": list(toy.x)} if layout == "vectors" else toy.x)
     frame.rename(columns=str).to_parquet(tmp_path / "x.parquet", row_group_size=400)
     x = privjax.read_table(tmp_path / ("x.npy" if layout == "npy" else "x.parquet"))

@@ -16,7 +16,7 @@ from privjax.cli.inputs import decimal, read_features, read_inputs, setting_valu
 from privjax.data.files import array_writer, read_table
 from privjax.data.output import check_free, staged, to_csv
 from privjax.methods.recipes import from_recipe
-from privjax.model import storage
+from privjax.model import formats
 from privjax.settings import DEFAULT_TEXT_MODEL
 from privjax.split import Server
 from privjax.training.checkpoints import discard
@@ -35,7 +35,7 @@ def fit(options: FlagValues) -> None:
     if several := [name for name in values if len(values[name]) > 1]:
         raise ValueError(f"fit takes one value of --{several[0]}; privjax sweep tries several")
     method = from_recipe(options.method, {name: value for name, (value,) in values.items()})
-    check_free((Path(options.out, n) for n in storage.FILES + Report.FILES), options.overwrite)
+    check_free((Path(options.out, n) for n in formats.FILES + Report.FILES), options.overwrite)
     checkpoints, server = Path(options.out, "checkpoints"), _server(options)
     try:
         model = privjax.fit(

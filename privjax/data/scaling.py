@@ -1,6 +1,6 @@
 """Centring and scaling of feature columns."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,10 @@ _SPREADS_PER_RANGE = 6
 
 
 class Scaler(NamedTuple):
-    """Maps each column to about unit size, whatever its units. A constant column maps to zero."""
+    """Maps each column to about unit size, whatever its units. A constant column maps to zero.
+
+    It takes NumPy and JAX matrices alike.
+    """
 
     centre: np.ndarray
     spread: np.ndarray
@@ -27,17 +30,17 @@ class Scaler(NamedTuple):
         mean, deviation, extent = _moments(x)
         return cls(mean, np.maximum(deviation * (extent > 0), extent / _SPREADS_PER_RANGE))
 
-    def apply(self, x: np.ndarray) -> np.ndarray:
+    def apply(self, x: Any) -> Any:
         gain = np.divide(1, self.spread, out=np.zeros_like(self.spread), where=self.spread > 0)
         # float32 is several times as fast, and enough once the centre's rounding is made up for.
         centre = self.centre.astype(np.promote_types(x.dtype, np.float32))
-        scaled = x - centre
-        scaled *= gain.astype(centre.dtype)
-        scaled += ((centre - self.centre) * gain).astype(centre.dtype)
+        scaled = x - centre[None]
+        scaled *= gain.astype(centre.dtype)[None]
+        scaled += ((centre - self.centre) * gain).astype(centre.dtype)[None]
         return scaled.astype(np.float32, copy=False)
 
-    def invert(self, scaled: np.ndarray) -> np.ndarray:
-        return (scaled * self.spread + self.centre).astype(np.float32)
+    def invert(self, scaled: Any) -> Any:
+        return (scaled * self.spread[None] + self.centre[None]).astype(np.float32)
 
 
 def _moments(x: Matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

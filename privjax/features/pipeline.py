@@ -19,10 +19,11 @@ from privjax.data.table import Table, as_matrix, as_table, count_rows, indexable
 from privjax.features.columns import Categories, Numbers, plain_column
 from privjax.features.featurizer import Context, Features, Featurizer
 from privjax.features.images import Images
-from privjax.features.text import Reading
+from privjax.features.text import Reading, Sentences, Tokens, Words
 from privjax.training.trainer import Trainer
 
 MAX_WIDTH = 100_000
+KINDS = {kind.KIND: kind for kind in (Numbers, Categories, Sentences, Tokens, Words, Images)}
 _DEFAULT = Context()
 
 
@@ -78,7 +79,7 @@ class Pipeline:
         """The unscaled features of new rows, in any container."""
         return read(*self._select(x), context)
 
-    def scale(self, x: np.ndarray) -> np.ndarray:
+    def scale(self, x: Any) -> Any:
         assert self.scaler
         with np.errstate(over="ignore"):
             return self.scaler.apply(x)

@@ -76,7 +76,7 @@ class GumbelTopK(nn.Module):
 def sample_direct(key: jax.Array, logits: jax.Array, k: int, temperature: float) -> jax.Array:
     """The maximum of k Gumbel-softmax samples, as defined. Takes B * k * d time and memory."""
     rows, features = logits.shape
-    noise = jax.random.gumbel(key, (rows, k, features))
+    noise = jax.random.gumbel(key, (rows, k, features), mode="low")
     return jax.nn.softmax((logits[:, None] + noise) / temperature).max(axis=1)
 
 

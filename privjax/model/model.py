@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from privjax import sharding
@@ -16,16 +17,20 @@ from privjax.data.output import write_folder
 from privjax.data.paths import local_path
 from privjax.data.rows import blocks
 from privjax.data.scaling import Scaler
+from privjax.data.sequences import Sequences
+from privjax.data.targets import class_array
+from privjax.features.columns import Numbers
 from privjax.features.featurizer import Context, Features, Featurizer
-from privjax.features.pipeline import Pipeline
+from privjax.features.pipeline import KINDS, Pipeline
 from privjax.features.text import Pretrained
 from privjax.game import Game, probabilities
 from privjax.layers.laplace import Laplace
 from privjax.methods.method import Method, Params
 from privjax.methods.recipes import from_recipe
-from privjax.model import storage
-from privjax.model.release import Chunk, in_chunks, release
-from privjax.model.secure import laplace_release
+from privjax.model import formats
+from privjax.release import keyed
+from privjax.release.chunks import in_chunks
+from privjax.release.secure import laplace_release
 from privjax.split import client
 from privjax.split.transport import Server
 
@@ -48,7 +53,7 @@ class Model:
     pipeline: Pipeline
     classes: np.ndarray | None
     private: list[str]
-    secret: np.ndarray
+    noise_key: np.ndarray
     report: Report | None = None
 
     @classmethod
@@ -58,10 +63,10 @@ class Model:
         params: Params,
         pipeline: Pipeline,
         dataset: Dataset,
-        secret: np.ndarray,
+        key: np.ndarray,
     ) -> "Model":
         classes = None if dataset.label is None else dataset.label.classes
-        return cls(method, params, pipeline, classes, list(dataset.private), secret)
+        return cls(method, params, pipeline, classes, list(dataset.private), key)
 
     @property
     def columns(self) -> list[Featurizer]:
@@ -87,14 +92,29 @@ class Model:
         """
         return self.encode(self._read(x, progress))
 
+    def apply(self, x: jax.typing.ArrayLike) -> jax.Array:
+        """`transform` of a matrix of numbers as a pure function, for `jit`, `vmap` and `grad`.
+
+        It does not check the values, and works in float32 unless JAX has 64 bits enabled.
+        """
+        if self.epsilon is not None:
+            raise ValueError("a differentially private release needs secure noise; use transform")
+        if not all(isinstance(column, Numbers) for column in self.columns):
+            raise ValueError("apply takes only numbers, and this model reads other columns too")
+        x, width = jnp.asarray(x), sum(column.width for column in self.columns)
+        if x.shape[-1:] != (width,):
+            raise ValueError(f"x has shape {x.shape}, but the model takes {width} features")
+        rows = self.pipeline.scale(x.reshape(-1, width))
+        hashes, arrays = (
+            jnp.zeros((len(rows), 2), jnp.uint32),
+            (self.params, self.noise_key, self.pipeline.hashed),
+        )
+        z = self._restore(_release(self.method.unweighted, "z", *arrays, rows[:, None], hashes))
+        return z.reshape(*x.shape[:-1], z.shape[1])
+
     def encode(self, features: Features) -> np.ndarray:
         """`transform`, for rows that have been read already."""
-        restore = (
-            self.pipeline.scaler.invert
-            if self.pipeline.scaler and self.method.keeps_space
-            else np.asarray
-        )
-        return self._map(restore, features)
+        return self._map(self._restore, features)
 
     def predict_proba(self, x: Any, *, server: Server | str | None = None) -> np.ndarray:
         """The probability of each of `classes`, from the encoding alone; by `server` if given."""
@@ -111,37 +131,39 @@ class Model:
 
     def selection(self, features: Features) -> dict[str, float]:
         """Each feature's mean mask weight, largest first; empty if the encoder has no mask."""
-
-        def weights(chunk: Chunk) -> np.ndarray:
-            sown = self._release(chunk)[1]
-            return (
-                np.asarray(sown["selection"][0][:, 0])
-                if "selection" in sown
-                else chunk.marks[:, :0]
-            )
-
-        if not in_chunks(weights, features[np.arange(1)], self.pipeline.scale).size:
+        release = functools.partial(_release, self.method.unweighted, "selection", *self._arrays)
+        x, hashes = features.x, features.row_hash
+        row = np.zeros((1, 1, x.shape[1]), np.float32)
+        if isinstance(x, Sequences) or not jax.eval_shape(release, row, hashes[:1]).size:
             return {}
-        means = in_chunks(weights, features, self.pipeline.scale).mean(axis=0)
+        masks = in_chunks(lambda *a: np.asarray(release(*a)), x, hashes, self.pipeline.scale)
+        means = masks.mean(axis=0)
         names = [name for column in self.columns for name in column.feature_names()]
         return {names[index]: float(means[index]) for index in np.argsort(-means)}
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         """Write the model, and its report if it has one, into the folder `path`."""
-        columns, networks = storage.pack_columns(self.columns)
+        columns, scaler = [column.state() for column in self.columns], self.pipeline.scaler
+        arrays = {
+            "constants": self.params.constants,
+            "encoder": self.params.encoder,
+            "head": self.params.head,
+            "noise_key": self.noise_key,
+            "scaler": {"centre": scaler.centre, "spread": scaler.spread} if scaler else {},
+            "columns": {str(index): each.pop("params", {}) for index, each in enumerate(columns)},
+        }
         manifest = {
             "method": self.method.name,
             "settings": self.method.settings,
             "epsilon": self.epsilon,
             "columns": columns,
-            **storage.pack_classes(self.classes),
+            "classes": None if self.classes is None else list(map(_as_json, self.classes.tolist())),
             "private": self.private,
             "report": self.report and self.report.to_dict(),
         }
-        arrays = self.params._asdict() | {"secret": self.secret, "columns": networks}
-        arrays["scaler"] = self.pipeline.scaler._asdict() if self.pipeline.scaler else {}
         reports = self.report.files() if self.report else dict.fromkeys(Report.FILES)
-        write_folder(local_path(path), storage.pack(manifest, arrays) | reports, overwrite)
+        files = formats.write(formats.Saved(manifest, arrays))
+        write_folder(local_path(path), files | reports, overwrite)
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value}" for name, value in self.method.settings.items())
@@ -149,28 +171,29 @@ class Model:
 
     @functools.cached_property
     def _game(self) -> Game:
-        return self.method.game(0 if self.classes is None else len(self.classes))
+        return self.method.game(self.params.classes)
 
     @functools.cached_property
     def _arrays(self) -> tuple[Params, jax.Array, jax.Array]:
         return sharding.place(
-            (self.params, self.secret, self.pipeline.hashed), sharding.local_mesh()
+            (self.params, self.noise_key, self.pipeline.hashed), sharding.local_mesh()
         )
 
     def _read(self, x: Any, progress: bool = False) -> Features:
         # Under differential privacy a row must not show in the other rows' encodings either.
         return self.pipeline.read(x, Context(progress, unpacked=self.epsilon is not None))
 
-    def _release(self, chunk: Chunk) -> tuple[jax.Array, Any]:
-        return release(self.method.unweighted, *self._arrays, chunk)
+    def _restore(self, z: Any) -> Any:
+        scaler = self.pipeline.scaler
+        return scaler.invert(z) if scaler and self.method.keeps_space else z
 
     def _map(self, finish: Callable[[np.ndarray], np.ndarray], features: Features) -> np.ndarray:
-        def encode(chunk: Chunk) -> np.ndarray:
-            z = np.asarray(self._release(chunk)[0])
+        def encode(*chunk: Any) -> np.ndarray:
+            z = np.asarray(_release(self.method.unweighted, "z", *self._arrays, *chunk))
             with np.errstate(over="ignore"):
                 return finish(z if self.epsilon is None else laplace_release(z, self.epsilon))
 
-        result = in_chunks(encode, features, self.pipeline.scale)
+        result = in_chunks(encode, features.x, features.row_hash, self.pipeline.scale)
         finite = [np.isfinite(block).all(axis=1) for block in blocks(result)]
         if not all(part.all() for part in finite):
             raise ValueError(
@@ -189,24 +212,48 @@ def load(
       method: needed for a method built by hand, since no code is read from the folder.
       text_model: where the text model is now, if it has moved. Its fingerprint must match.
     """
-    manifest, arrays = storage.unpack(local_path(path))
+    manifest, arrays = formats.read(local_path(path))
     if manifest["method"] is not None:
         method = from_recipe(manifest["method"], manifest["settings"])
     elif method is None:
         raise ValueError(f"{path} holds a method built by hand; pass it as load(path, method=...)")
-    columns = storage.unpack_columns(manifest["columns"], arrays.get("columns", {}))
-    for index, column in enumerate(columns):
+    columns: list[Featurizer] = []
+    for index, state in enumerate(manifest["columns"]):
+        params = arrays.get("columns", {}).get(str(index))
+        column = KINDS[state["kind"]].from_state(state | {"params": params})
         if isinstance(column, Pretrained):
-            columns[index] = moved = dataclasses.replace(
-                column, model=str(text_model or column.model)
-            )
-            moved.load()
+            column = dataclasses.replace(column, model=str(text_model or column.model))
+            column.load()
+        columns.append(column)
+    scaler = arrays.get("scaler")
     return Model(
         method=method,
-        pipeline=Pipeline(columns, Scaler(**arrays["scaler"]) if "scaler" in arrays else None),
-        classes=storage.unpack_classes(manifest),
+        params=Params(*(arrays.get(part, {}) for part in ("constants", "encoder", "head"))),
+        pipeline=Pipeline(columns, scaler and Scaler(scaler["centre"], scaler["spread"])),
+        classes=manifest["classes"] and class_array(manifest["classes"]),
         private=manifest["private"],
-        params=Params(*(arrays.get(part, {}) for part in Params._fields)),
-        secret=arrays["secret"],
+        noise_key=arrays["noise_key"],
         report=manifest["report"] and Report.from_dict(manifest["report"]),
     )
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _release(method: Method, output: str, params: Params, *rows: Any) -> jax.Array:
+    """Each row's "z", or what the encoder sowed under another name. No row affects another.
+
+    A `Laplace` encoder gives its bounded values, to which the caller must add secure noise. The
+    `rows` are as `keyed.by_row` takes them.
+    """
+    part = "bounded" if isinstance(method.players.encoder, Laplace) else None
+
+    def encode(row: Any, key: jax.Array) -> jax.Array:
+        z, sown = method.apply(params, row, key, method=part, mutable="intermediates")
+        outputs = sown.get("intermediates", {}) | {"z": (z,)}
+        return outputs[output][0][0] if output in outputs else z[0, :0]
+
+    return keyed.by_row(encode, *rows)
+
+
+def _as_json(name: Any) -> Any:
+    """Classes that JSON has no type for, such as dates, are kept as their text."""
+    return name if isinstance(name, str | int | float) else str(name)
