@@ -81,23 +81,23 @@ class Bottleneck(nn.Module):
 
 
 class Transport(nn.Module):
-    """erase's game. Its input is the rest, the predicted label and the scouts' probabilities."""
+    """erase's game. It takes the residual, the predicted label and the probes' probabilities."""
 
-    def __init__(self, width: int, classes: int, suspicions: int) -> None:
+    def __init__(self, width: int, classes: int, attribute_classes: int) -> None:
         super().__init__()
-        self.sizes = width, classes, suspicions
+        self.sizes = width, classes, attribute_classes
         self.features = mlp(sum(self.sizes), 128, 128, 128).append(nn.ReLU())
         self.linear, self.gate = nn.Linear(sum(self.sizes), 128), nn.Linear(classes, 128)
         self.move = nn.Linear(256, width)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor | float]:
-        rest, label, suspicion = x.split(self.sizes, dim=1)
+        residual, label, predicted = x.split(self.sizes, dim=1)
         move = self.move(torch.cat([self.features(x), self.linear(x) * self.gate(label)], dim=1))
-        z = rest + move + 0.35 * torch.randn_like(move)
-        surprise = suspicion - label @ (
-            label.T @ suspicion / label.sum(dim=0).clamp(min=1)[:, None]
+        z = residual + move + 0.35 * torch.randn_like(move)
+        surprise = predicted - label @ (
+            label.T @ predicted / label.sum(dim=0).clamp(min=1)[:, None]
         )
-        others = (label @ label.T > 0) & (rest[:, :1] != rest[:, :1].T)
+        others = (label @ label.T > 0) & (residual[:, :1] != residual[:, :1].T)
         closeness = torch.where(others, (2 * z @ z.T - z.square().sum(dim=1)) / 2.5, -1e9)
         agreement = (closeness.softmax(dim=1) @ surprise * surprise).sum(dim=1).mean()
         return torch.cat([label, z], dim=1), move.square().mean() + agreement
