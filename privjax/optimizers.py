@@ -9,9 +9,6 @@ import optax
 
 Variables = Any
 
-DESCRIPTIONS: dict[optax.GradientTransformation, tuple[str, dict[str, float]]] = {}
-"""The arguments behind each result of `adamw` and `sgd`, from which a server can make its own."""
-
 
 class TrainState(NamedTuple):
     """One network in training.
@@ -46,27 +43,36 @@ class TrainState(NamedTuple):
         return TrainState(params, average, opt_state, self.stats)
 
 
-# Transformations compare by identity. Cached, equal recipes share their compiled steps.
-@functools.cache
+class Described(optax.GradientTransformationExtraArgs):
+    """One of optax's transformations, with what a server or `pickle` needs to make it again."""
+
+    name: str
+    settings: dict[str, float]
+
+    def __reduce__(self) -> Any:
+        return functools.partial(described, self.name, **self.settings), ()
+
+
 def adamw(
     learning_rate: float = 2e-3, momentum: float = 0.9, weight_decay: float = 1e-2, l2: float = 0.0
-) -> optax.GradientTransformation:
-    """`optax.adamw`, on the loss plus `l2 * |params|^2 / 2`."""
-    rule = optax.adamw(learning_rate, momentum, weight_decay=weight_decay)
+) -> Described:
     settings = {"learning_rate": learning_rate, "momentum": momentum, "weight_decay": weight_decay}
-    return _described(rule, "Adam", l2=l2, **settings)
+    return described("Adam", l2=l2, **settings)
 
 
-@functools.cache
-def sgd(learning_rate: float, l2: float = 0.0) -> optax.GradientTransformation:
-    """`optax.sgd`, on the loss plus `l2 * |params|^2 / 2`."""
-    rule = optax.sgd(optax.constant_schedule(learning_rate))
-    return _described(rule, "Sgd", l2=l2, learning_rate=learning_rate)
+def sgd(learning_rate: float, l2: float = 0.0) -> Described:
+    return described("Sgd", l2=l2, learning_rate=learning_rate)
 
 
-def _described(
-    rule: optax.GradientTransformation, name: str, **settings: float
-) -> optax.GradientTransformation:
+@functools.cache  # Transformations compare by identity, and equal recipes should share their steps.
+def described(name: str, **settings: float) -> Described:
+    """`optax.adamw` or `optax.sgd`, on the loss plus `l2 * |params|^2 / 2`."""
+    if name == "Adam":
+        rate, momentum = settings["learning_rate"], settings["momentum"]
+        rule = optax.adamw(rate, momentum, weight_decay=settings["weight_decay"])
+    else:
+        rule = optax.sgd(optax.constant_schedule(settings["learning_rate"]))
     rule = optax.chain(optax.add_decayed_weights(settings["l2"]), rule) if settings["l2"] else rule
-    DESCRIPTIONS[rule] = name, settings
-    return rule
+    result = Described(*rule)
+    result.name, result.settings = name, settings
+    return result

@@ -70,7 +70,7 @@ def test_any_difference_gives_another_key():
 def test_the_same_rows_give_the_same_key_from_any_container(tmp_path, monkeypatch):
     expected = key()
     np.save(tmp_path / "x.npy", X)
-    monkeypatch.setattr("privjax.data.rows.MEMORY_BYTES", 1000)
+    monkeypatch.setattr("privjax.features.pipeline.MEMORY_BYTES", 1000)
     monkeypatch.setattr("privjax.data.rows._VALUES_PER_BLOCK", 1200)
     on_disk = np.load(tmp_path / "x.npy", mmap_mode="r")
     for x in (on_disk, np.asfortranarray(X), X.astype(float), pd.DataFrame(X)):

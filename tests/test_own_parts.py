@@ -11,6 +11,7 @@ import pytest
 import privjax
 from privjax import methods
 from privjax.game import Batch, Game, Players, Weights
+from privjax.layers import Mlp
 
 TOY_ROWS = 600
 
@@ -83,5 +84,9 @@ def test_any_optax_transformation_updates_the_players(toy, optimizer):
     assert last.private < first.private
 
 
-def test_a_recipe_pickles():
-    assert pickle.loads(pickle.dumps(methods.mt(gamma={"a": 0.2}))) == methods.mt(gamma={"a": 0.2})
+def test_methods_pickle():
+    by_hand = methods.Method(Players(Mlp((4,))))
+    assert pickle.loads(pickle.dumps(by_hand)) == by_hand
+    assert pickle.loads(pickle.dumps(methods.bottleneck(gamma={"a": 0.2}))) == methods.bottleneck(
+        gamma={"a": 0.2}
+    )

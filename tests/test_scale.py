@@ -23,9 +23,9 @@ FIT = "fit --data=a.csv --vectors=x.npy --label=y --private=sex --batch_size=66 
 # The command line, with any memory-mapped matrix streaming and a checkpoint after every call.
 EAGER = """
 import sys
-import privjax.training.checkpoints, privjax.data.rows, privjax.training.trainer
+import privjax.training.checkpoints, privjax.features.pipeline, privjax.training.trainer
 from privjax.cli.main import main
-privjax.training.checkpoints.SECONDS_BETWEEN_SAVES = privjax.data.rows.MEMORY_BYTES = 0
+privjax.training.checkpoints.SECONDS_BETWEEN_SAVES = privjax.features.pipeline.MEMORY_BYTES = 0
 privjax.training.trainer._SECONDS_BETWEEN_WAITS = 0
 main(sys.argv[1:])
 """
@@ -169,7 +169,7 @@ def test_checkpoints_do_not_go_among_other_files(fit, tmp_path):
 @pytest.mark.parametrize("layout", ["npy", "vectors", "scalars"])
 def test_rows_on_disk_stream_to_the_same_model(fit, toy, tmp_path, monkeypatch, layout):
     expected = fit(methods.leace(), steps=100)
-    for module in ("data.files", "data.rows"):
+    for module in ("features.pipeline", "data.files", "data.rows"):
         monkeypatch.setattr(f"privjax.{module}.MEMORY_BYTES", 1000)
     monkeypatch.setattr("privjax.data.rows._VALUES_PER_BLOCK", 1200)
     monkeypatch.setattr("privjax.release.chunks._VALUES_PER_CHUNK", {jax.default_backend(): 400})

@@ -13,6 +13,7 @@ from privjax.data import rows
 from privjax.data.cells import respelled
 from privjax.data.containers import check_row_order, columns_of, is_frame, is_table
 from privjax.data.dataset import Dataset
+from privjax.data.rows import MEMORY_BYTES
 from privjax.data.scaling import Scaler
 from privjax.data.sequences import Sequences
 from privjax.data.table import Table, as_matrix, as_table, count_rows, indexable, rows_of
@@ -63,8 +64,8 @@ class Pipeline:
         # Rows stream if they are many and are not in memory already, or if a device lacks room.
         size = 4 * math.prod(x.shape)
         held = all(type(v) is np.ndarray and v.ndim == 2 for v in dataset.x.values())
-        streams = (size > rows.MEMORY_BYTES and not held) or not sharding.have_room(size)
-        if size <= rows.MEMORY_BYTES:
+        streams = (size > MEMORY_BYTES and not held) or not sharding.have_room(size)
+        if size <= MEMORY_BYTES:
             features = Features(x[:], features.row_hash)
         training = dataset.with_rows(rows.Lazy(features.x.__getitem__, x.shape))
         training = training if len(train) == len(dataset) else training.take(train)

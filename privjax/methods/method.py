@@ -73,16 +73,6 @@ class Method:
         checked("batch_size", self.batch_size, COUNT)
         self.weights(list(self.gamma) if isinstance(self.gamma, Mapping) else [""])
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        """A recipe is pickled by its name and settings, as optax transformations cannot be."""
-        from privjax.methods.recipes import from_recipe
-
-        return (
-            (from_recipe, (self.name, self.settings))
-            if self.name
-            else super().__reduce_ex__(protocol)
-        )
-
     def fit(self, dataset: Dataset, trainer: Trainer) -> Params:
         """Play the game on the scaled features `dataset.x`."""
         constants, game = self.fit_constants(dataset), self.game(*dataset.sizes)

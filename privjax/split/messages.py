@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import json
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,7 +13,7 @@ import safetensors.numpy
 
 from privjax.game import Game, Players
 from privjax.layers.networks import Mlp
-from privjax.optimizers import DESCRIPTIONS, TrainState, adamw, sgd
+from privjax.optimizers import Described, TrainState, adamw, sgd
 
 Message = dict[str, Any]
 
@@ -29,7 +30,7 @@ REQUESTS = {
 MAX_BYTES = 2**26
 MAX_PARAMETERS = 2**21
 MAX_VALUES = 2**23  # In one layer's activations for one request.
-_OPTIMIZERS = {"Adam": adamw, "Sgd": sgd}
+_OPTIMIZERS: dict[str, Callable[..., Described]] = {"Adam": adamw, "Sgd": sgd}
 
 
 def encode(message: Message) -> bytes:
@@ -73,14 +74,13 @@ class Design:
 
     @classmethod
     def of(cls, players: Players, width: int, classes: np.ndarray) -> "Design":
-        head, names = players.head, list(map(str, classes))
-        if type(head) is not Mlp or head.outputs or players.optimizer not in DESCRIPTIONS:
+        head, optimizer, names = players.head, players.optimizer, list(map(str, classes))
+        if type(head) is not Mlp or head.outputs or not isinstance(optimizer, Described):
             raise ValueError(
                 "a server runs only a head of the form Mlp(hidden), by the default optimizer or "
                 "one from privjax.optimizers"
             )
-        name, settings = DESCRIPTIONS[players.optimizer]
-        settings = settings | {"window": players.window}
+        name, settings = optimizer.name, optimizer.settings | {"window": players.window}
         return cls(width, list(head.hidden), names, players.balanced_task, name, settings)
 
     @classmethod
