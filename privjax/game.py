@@ -24,6 +24,7 @@ import optax
 
 from privjax.layers.modes import passing_mode
 from privjax.layers.networks import Classifier, Mlp
+from privjax.losses import Loss, cross_entropy
 from privjax.optimizers import TrainState, Variables, adamw
 
 Pullback = Callable[[jax.Array], tuple[Variables, Variables]]
@@ -114,6 +115,8 @@ class Game:
     Attributes:
       classes: how many values the task label has; 0 if there is none.
       attributes: how many values each private attribute has.
+      task_loss: the head's.
+      attribute_losses: each adversary's, unless all are `cross_entropy`.
       axis_name: under `pmap`, the axis over which the batch is split. `jit` needs none.
 
     >>> game = Game(Players(encoder=nn.Dense(4)), classes=2, attributes=(3,))
@@ -128,6 +131,8 @@ class Game:
     classes: int = 0
     attributes: tuple[int, ...] = ()
     axis_name: str | None = None
+    task_loss: Loss = cross_entropy
+    attribute_losses: tuple[Loss, ...] = ()
 
     @property
     def head(self) -> Classifier:
@@ -197,7 +202,7 @@ class Game:
 
         def loss(params: Variables, z: jax.Array) -> jax.Array:
             logits = self.head.apply(params, z)
-            return cross_entropy(logits, label, self.players.balanced_task, self._mean)
+            return self.task_loss(logits, label, self.players.balanced_task, self._mean)
 
         value, (gradient, z_gradient) = jax.value_and_grad(loss, (0, 1))(head.params, z)
         return self._update(self.players.optimizer, head, gradient, step), z_gradient, value
@@ -236,12 +241,16 @@ class Game:
 
     def _attack(self, params: Variables, z: jax.Array, batch: Batch) -> jax.Array:
         """Each adversary's loss."""
-        loss = functools.partial(cross_entropy, balanced=self.players.balanced, mean=self._mean)
-        views = self._views(z, batch)
-        logits = [
-            adversary.apply(params[m], views[m]) for m, adversary in enumerate(self.adversaries)
-        ]
-        return jnp.array(list(map(loss, logits, batch.private)))
+        views, balanced = self._views(z, batch), self.players.balanced
+        losses = self.attribute_losses or [cross_entropy] * len(views)
+        return jnp.array(
+            [
+                losses[m](
+                    network.apply(params[m], views[m]), batch.private[m], balanced, self._mean
+                )
+                for m, network in enumerate(self.adversaries)
+            ]
+        )
 
     def _mean(self, tree: Any) -> Any:
         return jax.lax.pmean(tree, self.axis_name) if self.axis_name else tree
@@ -260,22 +269,6 @@ class Game:
             if self.players.chained:
                 seen.append(jax.nn.one_hot(values, size))
         return views
-
-
-def cross_entropy(
-    logits: Any,
-    target: jax.Array,
-    balanced: bool = False,
-    mean: Callable[[jax.Array], jax.Array] = lambda count: count,
-) -> jax.Array:
-    """Mean cross-entropy over the rows whose target is not -1; zero if there are none.
-
-    `mean` averages over the devices that share a batch, whose results then average to its loss.
-    """
-    weights = jax.nn.one_hot(target, logits.shape[1])
-    if balanced:
-        weights /= jnp.maximum(mean(weights.sum(axis=0, keepdims=True)), 1e-6)
-    return -(weights * jax.nn.log_softmax(logits)).sum() / jnp.maximum(mean(weights.sum()), 1e-6)
 
 
 @functools.partial(jax.jit, static_argnums=0)

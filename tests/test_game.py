@@ -8,7 +8,8 @@ import pytest
 
 from privjax import sharding
 from privjax.data.rows import Lazy
-from privjax.game import Batch, Game, Players, Weights, cross_entropy
+from privjax.game import Batch, Game, Players, Weights
+from privjax.losses import cross_entropy
 from privjax.training import trainer as loop
 from privjax.training.batches import Batches
 from privjax.training.checkpoints import Checkpoints

@@ -10,8 +10,11 @@ import pytest
 
 import privjax
 from privjax import methods
+from privjax.data.dataset import Dataset
+from privjax.data.targets import Target
 from privjax.game import Batch, Game, Players, Weights
 from privjax.layers import Mlp
+from privjax.training.trainer import Trainer
 
 TOY_ROWS = 600
 
@@ -82,6 +85,22 @@ def test_any_optax_transformation_updates_the_players(toy, optimizer):
         state, last = step(state, batch, weights)
     assert last.task < first.task - 0.1
     assert last.private < first.private
+
+
+class Amounts(Target):
+    @staticmethod
+    def loss(outputs, values, balanced, mean):
+        return ((outputs[:, 0] - values) ** 2).mean()
+
+
+def test_a_target_brings_its_own_loss(toy):
+    method, side = methods.mt(width=4, learning_rate=0.01), Amounts(np.float32(toy.side), [""])
+    dataset = Dataset(toy.x, side, {"sex": Target(toy.sex, np.arange(2))}, np.arange(TOY_ROWS))
+    params = method.fit(dataset, Trainer(steps=300))
+    predicted = method.game(1).head.apply(
+        params.head, method.apply(params, toy.x, jax.random.key(0))
+    )
+    assert np.mean((predicted[:, 0] - toy.side) ** 2) < 0.2 * toy.side.var()
 
 
 def test_methods_pickle():

@@ -9,6 +9,7 @@ import pandas as pd
 from privjax import metrics
 from privjax.data.cells import check_no_stray_text
 from privjax.data.containers import as_column, columns_of, is_table
+from privjax.losses import cross_entropy
 
 MAX_CLASSES = 1000
 MAX_NUMERIC_CLASSES = 20
@@ -17,7 +18,7 @@ BINS = 5
 
 @dataclasses.dataclass(frozen=True)
 class Target:
-    """A column of classes, and how guesses of it are scored.
+    """A column of classes, with its loss, its score and its baselines. Other kinds subclass it.
 
     Attributes:
       codes: each row's index into `classes`, or -1 where the value is missing.
@@ -26,6 +27,8 @@ class Target:
 
     codes: np.ndarray
     classes: np.ndarray
+
+    loss = staticmethod(cross_entropy)
 
     @property
     def size(self) -> int:

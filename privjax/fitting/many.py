@@ -98,7 +98,7 @@ def _fit_runs(
     trainer, alike = dataclasses.replace(trainer, progress=False), collections.defaultdict(list)
     for index, (method, _) in runs.items():
         plain = type(method).fit is Method.fit and type(method).preprocess is Method.preprocess
-        shape = method.game(*dataset.sizes), method.steps, method.batch_size
+        shape = method.game_for(dataset), method.steps, method.batch_size
         alike[shape if plain else index].append(index)
     for index in (stack[0] for stack in alike.values() if len(stack) == 1):
         method, seed = runs[index]
@@ -111,7 +111,7 @@ def _fit_runs(
         methods, seeds = zip(*(runs[index] for index in stack), strict=True)
         weights = [method.weights(list(dataset.private)) for method in methods]
         state = dataclasses.replace(trainer, seed=seeds).train(
-            methods[0].game(*dataset.sizes),
+            methods[0].game_for(dataset),
             jax.tree.map(lambda *arrays: np.stack(arrays), *weights),
             batches.of_size(trainer.batch_size or methods[0].batch_size),
             range(trainer.steps or methods[0].steps),

@@ -75,7 +75,7 @@ class Method:
 
     def fit(self, dataset: Dataset, trainer: Trainer) -> Params:
         """Play the game on the scaled features `dataset.x`."""
-        constants, game = self.fit_constants(dataset), self.game(*dataset.sizes)
+        constants, game = self.fit_constants(dataset), self.game_for(dataset)
         batches = self.batches(dataset, constants, trainer)
         steps = range(trainer.steps or self.steps)
         state = trainer.train(game, self.weights(list(dataset.private)), batches, steps)
@@ -104,6 +104,12 @@ class Method:
     def game(self, classes: int, attributes: Sequence[int] = ()) -> Game:
         """The pure `init` and `step` pair, for a label and attributes with so many classes."""
         return Game(self.configure(classes), classes, tuple(attributes))
+
+    def game_for(self, dataset: Dataset) -> Game:
+        """`game`, with the sizes and losses of the dataset's targets."""
+        losses: dict[str, Any] = {"task_loss": dataset.label.loss} if dataset.label else {}
+        losses["attribute_losses"] = tuple(target.loss for target in dataset.private.values())
+        return dataclasses.replace(self.game(*dataset.sizes), **losses)
 
     def weights(self, names: Sequence[str]) -> Weights:
         """The loss weights for the attributes `names`, in that order."""

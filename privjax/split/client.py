@@ -57,7 +57,7 @@ class Client(contextlib.ExitStack):
 
     def alone(self, game: Game) -> Game:
         """The game for the steps before anything is sent."""
-        return _Following(*_fields(game)) if self.follows else game
+        return _Following(**vars(game)) if self.follows else game
 
     @contextlib.contextmanager
     def together(
@@ -67,7 +67,7 @@ class Client(contextlib.ExitStack):
         self.first, self._step, self._start = first, now, head_arrays(head)
         self.traffic = self._open_traffic(until - first)
         try:
-            yield _Remote(*_fields(game), client=self)
+            yield _Remote(**vars(game), client=self)
         except FloatingPointError as error:
             raise self._error or error from None
 
@@ -173,7 +173,3 @@ class _Remote(Game):
         shapes = jax.ShapeDtypeStruct(z.shape, np.float32), jax.ShapeDtypeStruct((), np.float32)
         gradient, loss = io_callback(self.client.exchange, shapes, z, label, ordered=True)
         return head, gradient, loss
-
-
-def _fields(game: Game) -> tuple[Any, ...]:
-    return game.players, game.classes, game.attributes

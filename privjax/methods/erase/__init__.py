@@ -93,7 +93,7 @@ class Erase(Method):
         others = np.setdiff1d(np.flatnonzero(~np.isin(groups, groups[rows[held.test]])), rows)
         train = np.concatenate([rows[held.train], others])
 
-        schedule, game = _Schedule.of(self, dataset), self.game(*dataset.sizes)
+        schedule, game = _Schedule.of(self, dataset), self.game_for(dataset)
         dataset = impute(dataset, summary, train).with_rows(
             dataset.x if streams else held.dataset.x
         )
