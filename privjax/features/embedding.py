@@ -95,19 +95,17 @@ def _run(
 ) -> Iterator[tuple[_Batch, np.ndarray]]:
     """Tokenising runs ahead, and two batches are in flight so that no core or device waits."""
     bert, params = model.bert.clone(dtype=dtype), model.on_devices(dtype)
+    mesh = sharding.local_mesh()
 
     def run(batch: _Batch) -> tuple[_Batch, np.ndarray]:
-        arrays = sharding.place(
-            (batch.ids, batch.layout.position, batch.segment), sharding.local_mesh(), 0
-        )
+        arrays = sharding.place((batch.ids, batch.layout.position, batch.segment), mesh, axis=0)
         return batch, np.asarray(finish(bert, params, *arrays))
 
     pack = functools.partial(_pack, model, texts, _unpacked_layouts if unpacked else _layouts)
     windows = sharding.prefetch(pack, range(0, len(texts), _WINDOW), threads=2)
+    batches = itertools.chain.from_iterable(windows)
     with progress_bar("embed", len(texts), progress) as bar:
-        for batch, output in sharding.prefetch(
-            run, itertools.chain.from_iterable(windows), threads=2
-        ):
+        for batch, output in sharding.prefetch(run, batches, threads=2):
             yield batch, output
             bar.update(int(batch.layout.starts.sum()))
 
@@ -179,14 +177,14 @@ def _pooled(
     segment: jax.Array,
 ) -> jax.Array:
     """One vector per segment of each row."""
-
-    def by_segment(reduce: Callable[..., jax.Array], values: jax.Array) -> jax.Array:
-        counted = jnp.where(position == 0, segment, -1) if pooling == "cls" else segment
-        return jax.vmap(reduce, (0, 0, None))(values, counted, ids.shape[1] // _LEAST_TOKENS)
-
-    hidden = _hidden(bert, params, ids, position, segment)
-    vectors = by_segment(jax.ops.segment_max if pooling == "max" else jax.ops.segment_sum, hidden)
-    counts = by_segment(jax.ops.segment_sum, jnp.ones((*ids.shape, 1)))
+    hidden, count = _hidden(bert, params, ids, position, segment), ids.shape[1] // _LEAST_TOKENS
+    counted = jnp.where(position == 0, segment, -1) if pooling == "cls" else segment
+    members = jax.nn.one_hot(counted, count, axis=1, dtype=hidden.dtype)
+    if pooling == "max":
+        vectors = jax.vmap(jax.ops.segment_max, (0, 0, None))(hidden, counted, count)
+    else:  # A GPU would add a scatter's terms in another order each time.
+        vectors = jnp.matmul(members, hidden, precision="highest")
+    counts = members.sum(axis=2, keepdims=True)
     vectors /= jnp.maximum(counts, 1) ** {"mean": 1, "mean_sqrt_len_tokens": 0.5}.get(pooling, 0)
     size = jnp.linalg.norm(vectors, axis=2, keepdims=True) if normalise else 1
     return vectors / jnp.maximum(size, 1e-12)
