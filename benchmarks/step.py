@@ -6,6 +6,7 @@
 """
 
 import tempfile
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -83,12 +84,13 @@ def repeated(name: str, step: Callable[[], None]) -> tuple[Run, int]:
 
 
 def measure(case: Case, lock: str, text_model: str, duration: float, repeats: int) -> dict:
-    torch.set_float32_matmul_precision(
-        "high" if torch.cuda.is_available() else "highest"
-    )  # As JAX.
+    # As JAX does by default.
+    torch.set_float32_matmul_precision("high" if torch.cuda.is_available() else "highest")
     torch.backends.cudnn.benchmark = True
     with turn(lock, alone=False):
+        began = time.perf_counter()
         run, steps = ours(case, text_model), {}
+        first = {"first_fit_s": time.perf_counter() - began}  # Mostly compilation.
         for name in forms(case):
             steps[name] = theirs(case, torch_peer.FORMS[name])
             for _ in range(2 * torch_peer.FORMS[name].compiled):
@@ -100,9 +102,9 @@ def measure(case: Case, lock: str, text_model: str, duration: float, repeats: in
         ms = slopes(runs, duration, repeats)
         del runs, steps
         torch.cuda.empty_cache()
-    peer = min(time for name, time in ms.items() if name != "privjax")
-    times = {f"{name}_ms": time for name, time in ms.items()}
-    return case._asdict() | times | {"speedup": peer / ms["privjax"], "flops": flops}
+    peer = min(each for name, each in ms.items() if name != "privjax")
+    times = {f"{name}_ms": each for name, each in ms.items()}
+    return case._asdict() | times | {"speedup": peer / ms["privjax"], "flops": flops} | first
 
 
 def main(argv: Sequence[str]) -> None:

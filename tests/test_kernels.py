@@ -8,6 +8,8 @@ from scipy.spatial.distance import cdist
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
+import privjax
+from privjax.attacks.attackers import LINEAR
 from privjax.kernels import attention, gram, logistic, neighbours, search
 
 
@@ -72,3 +74,14 @@ def test_logistic_regression_is_scikit_learns(classes):
     codes[test] = 50
     found = logistic.logistic_regression(jnp.asarray(x), codes, train, test, iterations=200)
     np.testing.assert_allclose(found, expected, atol=5e-3)
+
+
+def test_the_audit_finds_the_same_by_an_accelerators_forms(toy, monkeypatch):
+    monkeypatch.setattr("privjax.audits.audit._ALL", (LINEAR,))
+    leaks = []
+    for backend in ("cpu", "gpu"):
+        monkeypatch.setattr(jax, "default_backend", lambda backend=backend: backend)
+        report = privjax.audit(toy.x[:, :4], {"region": toy.region})
+        leaks.append(report.private["region"].balanced_accuracy)
+    assert leaks[0] > 0.4
+    assert leaks[1] == pytest.approx(leaks[0], abs=0.005)

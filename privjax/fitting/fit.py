@@ -92,9 +92,8 @@ def fit(
     train, held = dataset.hold_out(rows, seed) if audit else (rows, rows[:0])
 
     pipeline = Pipeline.of(dataset, train, method.reading, str(text_model))
-    identity = identify_features(dataset, train, pipeline, trainer) | identify_training(
-        method, trainer
-    )
+    identity = identify_features(dataset, train, pipeline, trainer)
+    identity |= identify_training(method, trainer)
     # A server does not change the model, but it holds a part of the progress.
     share = server.local_share if server else None
     old = OldRun(dataset, pipeline, method, trainer, str(text_model), audit, share)
@@ -104,9 +103,8 @@ def fit(
     ):
         trainer = dataclasses.replace(trainer, checkpoints=kept)
         pipeline, features, training = pipeline.fit(dataset, train, trainer)
-        params = method.fit(
-            training, SplitTrainer.around(trainer, client, dataset) if client else trainer
-        )
+        trainer = SplitTrainer.around(trainer, client, dataset) if client else trainer
+        params = method.fit(training, trainer)
     if client and client.follows:  # The encoder then depends on what other clients have taught.
         identity["turn"] = client.run
     model = Model.of(method, params, pipeline, dataset, noise_key(identity))
