@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
-from python_calamine import CalamineError
+from python_calamine import CalamineError, CalamineWorkbook
 
 from privjax.data.cells import plain, respelled, typed
 from privjax.data.containers import as_column, check_distinct
@@ -130,8 +130,9 @@ def _read_json_lines(path: Path, verbatim: Collection[str]) -> _Columns:
 
 
 def _read_sheet(path: Path, names: Collection[str]) -> _Columns:
-    sheet = pd.read_excel(path, engine="calamine", header=None, dtype=object, keep_default_na=False)
-    rows = sheet.fillna("").to_numpy().tolist()
+    # Not through pandas, which before 3.1 reads FALSE as 0 if another cell holds that number.
+    with path.open("rb") as file:
+        rows = CalamineWorkbook.from_filelike(file).get_sheet_by_index(0).to_python(False)
     header, data = split_header(enumerate(rows, start=1), find_header(rows, names)[0])
     return list(pd.DataFrame(list(data), columns=header, dtype=object).items())
 
