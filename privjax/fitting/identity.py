@@ -24,23 +24,22 @@ def identify_features(
     dataset: Dataset, train: np.ndarray, pipeline: Pipeline, trainer: Trainer
 ) -> Identity:
     """The part that decides the features and targets, whichever container or file they came in."""
-    raw = {name: as_texts(dataset.x[name]) for name in dataset.text}
-    plain = [c for c in pipeline.columns if c.name not in (*dataset.text, *dataset.image)]
-    offsets = np.cumsum([0, *(column.width for column in pipeline.columns)])
-    data = [
+    targets = dataset.label, *dataset.private.values()
+    data: list[Any] = [
         list(dataset.private),
-        plain and digest_rows(read(plain, dataset.x).x),  # type: ignore[arg-type]
-        *(
-            (int(offset), raw.get(column.name) or digest_rows(dataset.x[column.name]))
-            for offset, column in zip(offsets, pipeline.columns, strict=False)
-            if column.name in (*dataset.text, *dataset.image)
-        ),
-        *(
-            target and digest_rows(target.codes)
-            for target in (dataset.label, *dataset.private.values())
-        ),
-        digest_rows(dataset.groups.astype(np.int64)),
+        *(target and digest_rows(target.codes) for target in targets),
     ]
+    plain, offset = [], 0
+    for column in pipeline.columns:
+        if column.name in dataset.text:
+            data.append([offset, as_texts(dataset.x[column.name])])
+        elif column.name in dataset.image:
+            data.append([offset, digest_rows(dataset.x[column.name])])
+        else:
+            plain.append(column)
+        offset += column.width
+    matrix: Any = plain and read(plain, dataset.x).x
+    data += [plain and digest_rows(matrix), digest_rows(dataset.groups.astype(np.int64))]
     return {
         "data": digest(data),
         "audit split": digest_rows(train.astype(np.int64)),

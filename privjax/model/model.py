@@ -105,10 +105,8 @@ class Model:
         if x.shape[-1:] != (width,):
             raise ValueError(f"x has shape {x.shape}, but the model takes {width} features")
         rows = self.pipeline.scale(x.reshape(-1, width))
-        hashes, arrays = (
-            jnp.zeros((len(rows), 2), jnp.uint32),
-            (self.params, self.noise_key, self.pipeline.hashed),
-        )
+        hashes = jnp.zeros((len(rows), 2), jnp.uint32)
+        arrays = self.params, self.noise_key, self.pipeline.hashed
         z = self._restore(_release(self.method.unweighted, "z", *arrays, rows[:, None], hashes))
         return z.reshape(*x.shape[:-1], z.shape[1])
 

@@ -122,14 +122,15 @@ class Trainer:
 
             def report(losses: dict[int, Losses]) -> None:
                 bar.update(max(losses) - bar.n)
-                for step, means in jax.device_get(losses).items() if writer else ():
+                if writer is None:
+                    return
+                for step, means in jax.device_get(losses).items():
+                    scalars = {"task loss": means.task, "penalty": means.penalty}
                     # There may be no adversaries.
-                    private = zip(self.attributes, means.private, strict=False)
-                    scalars = {f"adversary loss/{name}": loss for name, loss in private}
-                    for name, value in (
-                        {"task loss": means.task, "penalty": means.penalty} | scalars
-                    ).items():
-                        writer.add_scalar(f"{self.name}/{name}", value, step)  # type: ignore[union-attr]
+                    for name, loss in zip(self.attributes, means.private, strict=False):
+                        scalars[f"adversary loss/{name}"] = loss
+                    for name, value in scalars.items():
+                        writer.add_scalar(f"{self.name}/{name}", value, step)
 
             yield report
 
