@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -61,7 +62,7 @@ def as_sentence_model(folder, pooling, *more):
 
 
 def test_packed_texts_get_the_vectors_that_they_get_alone(tiny_bert, monkeypatch):
-    monkeypatch.setattr(embedding, "_WINDOW", 64)
+    monkeypatch.setattr(embedding, "_WINDOW", {jax.default_backend(): 64})
     rng = np.random.default_rng(0)
     texts = TEXTS + [" ".join(rng.choice(WORDS, n)) for n in rng.integers(45, size=150)]
     expected = np.stack([reference(tiny_bert, text).mean(axis=0) for text in texts])

@@ -20,7 +20,8 @@ from privjax.packing import Layout, Queue, power_of_two
 from privjax.progress import progress_bar
 from privjax.settings import DEFAULT_TEXT_MODEL, checked_dtype
 
-_WINDOW = 2048  # Texts that are tokenised and packed together. The devices wait for the first.
+_WINDOW = {"cpu": 8192}  # Texts that are tokenised and packed together.
+_ACCELERATOR_WINDOW = 2048  # It stands idle during the first.
 _LEAST_LENGTH = 64
 _LEAST_TOKENS = 8  # Per text, which bounds how many a batch can hold.
 _TOKENS_PER_DEVICE = {"cpu": 1024}  # A CPU is fastest when a batch stays in its cache.
@@ -101,8 +102,9 @@ def _run(
         arrays = sharding.place((batch.ids, batch.layout.position, batch.segment), mesh, axis=0)
         return batch, np.asarray(finish(bert, params, *arrays))
 
-    pack = functools.partial(_pack, model, texts, _unpacked_layouts if unpacked else _layouts)
-    windows = sharding.prefetch(pack, range(0, len(texts), _WINDOW), threads=2)
+    size = _WINDOW.get(jax.default_backend(), _ACCELERATOR_WINDOW)
+    pack = functools.partial(_pack, model, texts, size, _unpacked_layouts if unpacked else _layouts)
+    windows = sharding.prefetch(pack, range(0, len(texts), size), threads=2)
     batches = itertools.chain.from_iterable(windows)
     with progress_bar("embed", len(texts), progress) as bar:
         for batch, output in sharding.prefetch(run, batches, threads=2):
@@ -113,10 +115,11 @@ def _run(
 def _pack(
     model: TextModel,
     texts: list[str],
+    size: int,
     lay_out: Callable[[np.ndarray], Iterator[Layout]],
     start: int,
 ) -> list[_Batch]:
-    tokens = model.tokenize(texts[start : start + _WINDOW])
+    tokens = model.tokenize(texts[start : start + size])
     lengths = np.fromiter(map(len, tokens), int)
     flat, first = np.fromiter(itertools.chain(*tokens), np.int32), lengths.cumsum() - lengths
 
