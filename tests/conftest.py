@@ -29,6 +29,8 @@ def pytest_configure(config):
         os.sched_setaffinity(0, own)
         os.environ["OMP_NUM_THREADS"] = str(len(own))
         threadpoolctl.threadpool_limits(len(own))
+    # Most of the tests' time is compilation, of which LLVM's last optimisations take a fifth.
+    os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
     if "PRIVJAX_TEST_CACHE" not in os.environ:
         folder = tempfile.TemporaryDirectory()
         config.add_cleanup(folder.cleanup)
@@ -138,7 +140,7 @@ def launch(tmp_path):
     started = []
 
     def start(*arguments, devices=1):
-        flags = f"--xla_force_host_platform_device_count={devices}"
+        flags = f"{os.environ['XLA_FLAGS']} --xla_force_host_platform_device_count={devices}"
         environment = os.environ | {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": flags}
         environment["PYTHONPATH"] = str(Path(__file__).parents[1])
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
