@@ -43,6 +43,59 @@ def test_a_mostly_zero_attribute_still_has_two_classes(sign):
     ]
 
 
+def test_a_number_keeps_its_rank_and_both_tails():
+    target = attribute([*range(100), None]).take(np.arange(1, 101))
+    assert target.tails.classes.tolist() == ["1 or less", "between", "98 or more"]
+    assert target.tails.codes.tolist() == [0, *[1] * 96, 2, 2, -1]
+    np.testing.assert_allclose(target.soft_labels[-1][:, 1], [*np.arange(1.5, 100) / 100, 0])
+
+
+DAYS = pd.Series(pd.date_range("1950-01-20", periods=1200, freq="9D")).sample(
+    frac=1, random_state=0
+)
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda days: days,
+        lambda days: days.to_numpy("datetime64[D]"),
+        lambda days: days.dt.date.tolist(),
+        lambda days: days.dt.tz_localize("Etc/GMT+3"),
+        lambda days: days.dt.to_period("D"),
+        lambda days: days.astype("date32[pyarrow]"),
+        lambda days: days - days.min(),
+        *(
+            lambda days, form=form: days.dt.strftime(form)
+            for form in (
+                "%F",
+                "%FT%TZ",
+                "%d/%m/%Y",
+                "%m/%d/%Y",
+                "%d.%m.%Y",
+                "%d %b %Y",
+                "%B %d, %Y",
+            )
+        ),
+    ],
+)
+def test_dates_are_ordered_however_they_are_written(spell):
+    target = attribute(spell(DAYS))
+    np.testing.assert_allclose(target.rank, (DAYS.rank() - 0.5) / len(DAYS))
+    assert target.size == 5
+
+
+def test_a_range_of_dates_is_named_by_them_and_a_gap_is_missing():
+    target = attribute([*DAYS.dt.strftime("%F"), None])
+    assert target.classes[0] == "1950-01-20 to 1955-12-11"
+    assert target.codes[-1] == -1
+
+
+@pytest.mark.parametrize("form", ["ward {}", "{0}-{0}", "1.2.{}", "May {}x"])
+def test_codes_that_resemble_dates_stay_classes(form):
+    assert attribute([form.format(number) for number in range(30)]).size == 30
+
+
 def test_numbers_given_as_categories_are_not_cut():
     assert attribute(pd.Categorical(np.arange(100) % 50)).size == 50
 

@@ -12,6 +12,7 @@ _MISSING = ("", "?")
 _MISSING_NUMBER = ("na", "n/a", "#n/a", "nan", "null", "none", "-", ".")
 _MOSTLY = 0.9
 _NUMBER_LIKE = r"[-+−(]?[$€£]?\s?\d[\d.,'\s]*(?:[eE][-+]?\d+)?\s?[%$€£)]?"
+_DATE_LIKE = r"(?i)\d{4}-\d\d\b|\d+([-/.])\d\d?\1\d\d|\d*[-\s]*[a-z]{3,9}[-.\s]+\d"
 _SHORTEST_WORD = 3
 _MAX_SPELLINGS = 5000
 _MIN_ROWS_TO_SPOT_AN_INDEX = 20
@@ -76,6 +77,26 @@ def typed(column: pd.Series, verbatim: bool, decimal: str) -> pd.Series:
             "Correct it, pass --decimal=, for decimal commas, or name the column in --categorical."
         )
     return numbers.reindex(column.index).rename(column.name)
+
+
+def as_times(column: pd.Series) -> pd.Series | None:
+    """Dates, times or durations as pandas' own type, or None if any cell is something else.
+
+    Text is month first, unless it starts with a number that can only be a day in some row.
+
+    >>> as_times(pd.Series(["02/03/1990", "13/03/1990"])).dt.month.tolist()
+    [3, 3]
+    """
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return None
+    if pd.api.types.infer_dtype(column.dropna()) in ("timedelta", "timedelta64", "time"):
+        return pd.to_timedelta(as_text(column))
+    text = as_text(column).str.strip()
+    if not text.dropna().str.match(_DATE_LIKE).all():
+        return None
+    dayfirst = bool(text.str.match(r"(1[3-9]|2\d|3[01])\D").any())
+    times = pd.to_datetime(text, errors="coerce", dayfirst=dayfirst, utc=True, format="mixed")
+    return times.dt.tz_localize(None) if times.isna().equals(text.isna()) else None
 
 
 def identifies(name: str, values: Any) -> str | None:

@@ -1,19 +1,21 @@
 """What is to be predicted or hidden: the task label and the private attributes."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from privjax import metrics
-from privjax.data.cells import check_no_stray_text
+from privjax.data.cells import as_times, check_no_stray_text, loose
 from privjax.data.containers import as_column, columns_of, is_table
 from privjax.losses import cross_entropy
 
 MAX_CLASSES = 1000
 MAX_NUMERIC_CLASSES = 20
 BINS = 5
+TAIL_SHARE = 0.02
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,7 +24,7 @@ class Target:
 
     Attributes:
       codes: each row's index into `classes`, or -1 where the value is missing.
-      classes: the user's own values, or the ranges that a continuous attribute was cut into.
+      classes: the user's own values.
     """
 
     codes: np.ndarray
@@ -33,6 +35,11 @@ class Target:
     @property
     def size(self) -> int:
         return len(self.classes)
+
+    @property
+    def soft_labels(self) -> tuple[np.ndarray, ...]:
+        """What attackers learn: in each matrix a row sums to 1, or to 0 if its value is missing."""
+        return ((self.codes[:, None] == np.arange(self.size)).astype(np.float32),)
 
     def known(self, rows: np.ndarray) -> np.ndarray:
         """Those of `rows` that have a value."""
@@ -71,8 +78,37 @@ class Target:
         """The score on `test` of an attacker who sees only each row's `label`, or else chance."""
         return max(self.score(self.evidence_from(label, train, test), test), self.chance(test))
 
+    def names_groups(self, groups: np.ndarray) -> bool:
+        """Whether most rows have a class that their own group has in several rows, and no other."""
+        known = self.codes >= 0
+        spans = pd.Series(groups[known]).groupby(self.codes[known]).agg(["min", "max", "size"])
+        confined = (spans["min"] == spans["max"]) & (spans["size"] > 1)
+        return bool(spans["size"][confined].sum() > known.sum() / 2)
+
     def take(self, rows: np.ndarray) -> "Target":
         return dataclasses.replace(self, codes=self.codes[rows])
+
+
+@dataclasses.dataclass(frozen=True)
+class Ordered(Target):
+    """Numbers or dates. Its classes are ranges of them.
+
+    Attributes:
+      rank: each row's quantile, or NaN where the value is missing.
+      tails: the lowest values, the middle and the highest. Where many rows tie, a tail is empty.
+    """
+
+    rank: np.ndarray
+    tails: Target
+
+    @property
+    def soft_labels(self) -> tuple[np.ndarray, ...]:
+        """The ranges, the tails, and the rank, which as a soft label is learned by regression."""
+        rank = np.nan_to_num(np.column_stack([1 - self.rank, self.rank])).astype(np.float32)
+        return *super().soft_labels, *self.tails.soft_labels, rank
+
+    def take(self, rows: np.ndarray) -> "Ordered":
+        return Ordered(self.codes[rows], self.classes, self.rank[rows], self.tails.take(rows))
 
 
 def encode(
@@ -112,11 +148,21 @@ def _label(column: pd.Series) -> Target:
 
 def _attribute(column: pd.Series) -> Target:
     check_no_stray_text(str(column.name), column)
-    if not _is_continuous(column):
+    if _is_continuous(column):
+        return _ordered(column.to_numpy(float, na_value=np.nan), "{:g}".format, str(column.name))
+    if column.nunique() <= MAX_NUMERIC_CLASSES or (times := as_times(column)) is None:
         return _classes(column)
-    values = column.to_numpy(float, na_value=np.nan)
+    start, day = times.min(), pd.Timedelta(days=1)
+
+    def spelled(days: float) -> str:
+        return loose(str((start + days * day).round("s")))
+
+    return _ordered(((times - start) / day).to_numpy(float), spelled, str(column.name))
+
+
+def _ordered(values: np.ndarray, spelled: Callable[[float], str], name: str) -> Ordered:
     if np.isinf(values).any():
-        raise ValueError(f"{column.name} has infinite values")
+        raise ValueError(f"{name} has infinite values")
     # Each cut closes a range. A value that fills more than one range gets a range of its own,
     # so that a mostly zero attribute is still split into zero and the rest.
     cuts = np.nanquantile(values, np.arange(1, BINS) / BINS, method="lower")
@@ -124,7 +170,14 @@ def _attribute(column: pd.Series) -> Target:
     index = np.searchsorted(np.union1d(cuts, np.nextafter(common, -np.inf)), values)
     codes = pd.factorize(np.where(np.isnan(values), np.nan, index), sort=True)[0].astype(np.int32)
     ranges = (values[codes == code] for code in range(codes.max() + 1))
-    return Target(codes, np.array([f"{r.min():g} to {r.max():g}" for r in ranges]))
+    classes = np.array([f"{spelled(r.min())} to {spelled(r.max())}" for r in ranges])
+
+    rank = (pd.Series(values).rank().to_numpy() - 0.5) / (codes >= 0).sum()
+    low, high = rank < TAIL_SHARE, rank > 1 - TAIL_SHARE
+    edges = values[low].max(initial=np.nanmin(values)), values[high].min(initial=np.nanmax(values))
+    ends = np.array([f"{spelled(edges[0])} or less", "between", f"{spelled(edges[1])} or more"])
+    tails = Target(np.select([codes < 0, low, high], [-1, 0, 2], 1).astype(np.int32), ends)
+    return Ordered(codes, classes, rank, tails)
 
 
 def _is_continuous(column: pd.Series) -> bool:
