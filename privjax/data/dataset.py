@@ -11,6 +11,7 @@ import pandas as pd
 from privjax.data import images, rows, targets
 from privjax.data.cells import identifies
 from privjax.data.containers import check_row_order, is_frame, is_table
+from privjax.data.repeats import join_repeats
 from privjax.data.roles import role_names
 from privjax.data.splits import split
 from privjax.data.table import as_table, count_rows
@@ -96,6 +97,23 @@ class Dataset:
         return Dataset(
             rows.take(self.x, which), self.label and self.label.take(which), private, groups
         )
+
+    def for_audit(self, *matrices: np.ndarray) -> "Dataset":
+        """With rows that repeat one another in one group, so that no split parts them.
+
+        They are looked for in each of the `matrices`, or else in the columns of `x`.
+        """
+        groups = self.groups
+        for name, target in self.private.items():
+            if target.names_groups(groups):
+                raise ValueError(
+                    f"each value of {name!r} belongs to one group, and a group is held out whole, "
+                    "so no attacker could learn it. Leave out the groups to attack it on other "
+                    "rows of the same people."
+                )
+        for columns in [[matrix] for matrix in matrices] or [self.x.values()]:
+            groups = join_repeats(groups, columns, self.private.values())
+        return dataclasses.replace(self, groups=groups)
 
     def hold_out(self, among: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """Split some row numbers into those to fit on, and whole groups to audit on."""
