@@ -191,7 +191,7 @@ class Game:
         )
 
     def serve(
-        self, head: TrainState, z: jax.Array, label: jax.Array | None, step: Any = jnp.inf
+        self, head: TrainState, z: jax.Array, label: Any, step: Any = jnp.inf
     ) -> tuple[TrainState, jax.Array, jax.Array]:
         """From z and the label alone: the updated head, the gradient at z, and the loss.
 

@@ -1,13 +1,16 @@
 """What heads and adversaries minimise."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 Loss = Callable[..., jax.Array]
 """A function with the arguments of `cross_entropy`."""
+
+_MAX_LOGIT = 40.0
 
 
 def cross_entropy(
@@ -24,3 +27,45 @@ def cross_entropy(
     if balanced:
         weights /= jnp.maximum(mean(weights.sum(axis=0, keepdims=True)), 1e-6)
     return -(weights * jax.nn.log_softmax(logits)).sum() / jnp.maximum(mean(weights.sum()), 1e-6)
+
+
+class SoftLabels(NamedTuple):
+    """Several targets side by side, so that one network or one matrix product learns them all.
+
+    Attributes:
+      values: by row and class. A target's part of a row sums to 1, or to 0 if it is missing.
+      owner: by class and target, 1 where the class is the target's.
+
+    >>> labels = SoftLabels.of([np.eye(2), np.eye(3)[:2]])
+    >>> jnp.exp(labels.log_softmax(jnp.zeros((1, 5)))).round(2).tolist()[0][:2]
+    [0.5, 0.5]
+    """
+
+    values: Any
+    owner: Any
+
+    @classmethod
+    def of(cls, targets: Sequence[np.ndarray]) -> "SoftLabels":
+        owner = np.eye(len(targets), dtype=np.float32).repeat([t.shape[1] for t in targets], 0)
+        return cls(np.hstack(targets, dtype=np.float32), owner)
+
+    @property
+    def columns(self) -> list[np.ndarray]:
+        """Each target's classes."""
+        return [np.flatnonzero(owned) for owned in self.owner.T]
+
+    def log_softmax(self, logits: jax.Array) -> jax.Array:
+        """Within each target. Logits are bounded, since a maximum by target would cost more."""
+        logits += jax.lax.stop_gradient(logits.clip(-_MAX_LOGIT, _MAX_LOGIT) - logits)
+        return logits - self.spread(jnp.log(self.total(jnp.exp(logits)) + 1e-30))
+
+    def total(self, by_class: jax.Array) -> jax.Array:
+        return jnp.matmul(by_class, self.owner, precision="highest")
+
+    def spread(self, by_target: jax.Array) -> jax.Array:
+        return jnp.matmul(by_target, self.owner.T, precision="highest")
+
+    def cross_entropies(self, logits: jax.Array) -> jax.Array:
+        """Each target's mean over the rows that have it."""
+        losses = -(self.values * self.log_softmax(logits)).sum(axis=0)
+        return self.total(losses) / jnp.maximum(self.total(self.values.sum(axis=0)), 1)

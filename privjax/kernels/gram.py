@@ -1,8 +1,31 @@
 """Sums of products of columns, in float64, so that directions without variance stand out."""
 
+from typing import Any, NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+_MAX_EXACT_WIDTH = 2048
+_LEADING = 256
+
+
+class Spectrum(NamedTuple):
+    """The eigenvalues of a Gram matrix, largest first, and its eigenvectors as columns."""
+
+    values: Any
+    axes: Any
+
+
+def spectrum(rows: jax.Array | np.ndarray) -> Spectrum:
+    """Of `gram(rows)`, as float32. For very wide rows, only the leading part."""
+    if rows.shape[1] > _MAX_EXACT_WIDTH:
+        from sklearn.utils.extmath import randomized_svd
+
+        _, roots, axes = randomized_svd(np.asarray(rows), _LEADING, random_state=0)
+        return Spectrum(roots**2, axes.T)
+    values, axes = np.linalg.eigh(gram(rows))
+    return Spectrum(values[::-1].clip(0).astype(np.float32), axes[:, ::-1].astype(np.float32))
 
 
 def gram(rows: jax.Array | np.ndarray) -> np.ndarray:
