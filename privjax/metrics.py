@@ -6,24 +6,29 @@ from statistics import NormalDist, harmonic_mean
 import numpy as np
 
 
-def balanced_accuracy(guess: np.ndarray, target: np.ndarray) -> float:
-    """The mean recall of the classes that occur in `target`.
+def balanced_accuracy(
+    guess: np.ndarray, target: np.ndarray, weights: np.ndarray | None = None
+) -> float:
+    """The mean recall of the classes that occur in `target`, with optional `weights` by row.
 
     >>> balanced_accuracy(np.array([0, 0, 0, 0]), np.array([0, 0, 0, 1]))
     0.5
     """
-    return float(_row_weights(target) @ (guess == target))
+    return float(row_weights(target, weights) @ (guess == target))
 
 
-def balanced_accuracy_error(guess: np.ndarray, target: np.ndarray, groups: np.ndarray) -> float:
+def balanced_accuracy_error(
+    guess: np.ndarray, target: np.ndarray, groups: np.ndarray, weights: np.ndarray | None = None
+) -> float:
     """The standard error of `balanced_accuracy`.
 
     It is the larger of two estimates. One lets the rows of a group be dependent. The other
     (Agresti and Coull's) does not vanish when a small class is all right or all wrong.
     """
     index, right = np.unique(target, return_inverse=True)[1], guess == target
-    rows, hits = np.bincount(index), np.bincount(index, right)
-    by_group = np.bincount(groups, _row_weights(index) * (right - (hits / rows)[index]))
+    weights, rows = row_weights(index, weights), np.bincount(index)
+    hits = np.bincount(index, weights * right) * len(rows) * rows
+    by_group = np.bincount(groups, weights * (right - (hits / rows)[index]))
     recall = (hits + 2) / (rows + 4)
     by_class = (recall * (1 - recall) / (rows + 4)).sum() / len(rows) ** 2
     return float(np.sqrt(max(by_group @ by_group, by_class)))
@@ -45,7 +50,7 @@ def certified_bound(value: np.ndarray, target: np.ndarray, groups: np.ndarray) -
     exceeds its score here by less than `sqrt(ln(20) / 2 * sum_g w_g ** 2)`, where w_g is the
     weight of group g in the score. Groups must be independent, and unseen by the encoder.
     """
-    weights = _row_weights(target)
+    weights = row_weights(target)
     table = np.zeros((value.max() + 1, target.max() + 1))
     np.add.at(table, (value, target), weights)
     slack = np.sqrt(np.log(20) / 2 * (np.bincount(groups, weights) ** 2).sum())
@@ -63,6 +68,7 @@ def f_s(task_accuracy: float, attack_accuracies: Sequence[float]) -> float:
     return float(harmonic_mean([task_accuracy, 1 - harmonic_mean(attack_accuracies)]))
 
 
-def _row_weights(target: np.ndarray) -> np.ndarray:
-    counts = np.bincount(target)
-    return 1 / (counts[target] * np.count_nonzero(counts))
+def row_weights(target: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """`weights`, scaled so that every class has an equal part of a total of 1."""
+    totals = np.bincount(target, weights)
+    return (1 if weights is None else weights) / (totals[target] * np.count_nonzero(totals))
