@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from privjax.audits import pages
-from privjax.audits.report import MARGIN, Report, table
+from privjax.audits.measures import MARGIN
+from privjax.audits.report import Report, table
 from privjax.audits.screen import screen
 from privjax.data.dataset import Dataset, Names
 from privjax.data.output import to_csv, write_folder
@@ -118,7 +119,7 @@ def sweep(
 
     The other arguments are those of `fit`.
     """
-    dataset = Dataset.of(x, y, private, groups, text, image)
+    dataset = Dataset.of(x, y, private, groups, text, image).for_audit()
     trainer = Trainer.of(seed, steps, batch_size, dtype, progress=progress)
     seeds = [seed] if seeds is None else seeds
     if not (dataset.label and dataset.private and all(map(len, grid.values()))):

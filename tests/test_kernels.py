@@ -8,9 +8,8 @@ from scipy.spatial.distance import cdist
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
-import privjax
-from privjax.attacks.attackers import LINEAR
 from privjax.kernels import attention, gram, logistic, neighbours, search
+from privjax.losses import SoftLabels
 
 
 @pytest.mark.parametrize("unroll", [False, True])
@@ -56,32 +55,29 @@ def test_a_direction_without_variance_has_none_in_the_gram_matrix(form):
 @pytest.mark.parametrize("backend", ["cpu", "gpu"])
 def test_the_nearest_row_is_found(backend, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
-    monkeypatch.setattr(neighbours, "_QUERIES_AT_ONCE", 16)
     rng = np.random.default_rng(0)
-    x, (queries, pool) = rng.integers(-99, 99, (300, 5)), np.split(rng.permutation(300), [50])
-    found = neighbours.nearest(jnp.asarray(x, jnp.float32), queries, pool)
-    distances = cdist(x[queries], x[pool])
-    np.testing.assert_array_equal(distances[np.arange(50), found], distances.min(axis=1))
+    x, (queries, pool) = rng.integers(-99, 99, (2600, 5)), np.split(rng.permutation(2600), [70])
+    found = neighbours.nearest(jnp.asarray(x, jnp.float32), queries, pool, 20)
+    distances = cdist(x[queries], x[pool], "sqeuclidean")
+    own = np.take_along_axis(distances, found.places, axis=1)
+    np.testing.assert_array_equal(own[:, 0], distances.min(axis=1))
+    np.testing.assert_allclose(found.distances, own, atol=0.002 * (x**2).sum(axis=1).max())
+    assert (own <= np.sort(distances)[:, 19:20]).mean() > 0.95
+    assert all(len(set(row)) == 20 for row in found.places)
 
 
-@pytest.mark.parametrize("classes", [[0, 1], [0, 2, 3], range(17)])
-def test_logistic_regression_is_scikit_learns(classes):
-    """With so few rows the penalty matters. Rows that are not for training have wild values."""
+@pytest.mark.parametrize("exact_width", [2048, 8])
+def test_logistic_regression_is_scikit_learns(exact_width, monkeypatch):
+    """With so few rows the penalty matters. Each target has training rows of its own."""
+    monkeypatch.setattr(gram, "_MAX_EXACT_WIDTH", exact_width)
+    monkeypatch.setattr(gram, "_LEADING", 4)
     rng = np.random.default_rng(0)
-    codes, (train, test) = rng.choice(classes, 400), np.split(rng.permutation(400), [120])
-    x = (rng.normal(size=(17, 9))[codes] + rng.normal(size=(400, 9))).astype(np.float32)
-    expected = LogisticRegression(max_iter=200).fit(x[train], codes[train]).predict_proba(x[test])
-    codes[test] = 50
-    found = logistic.logistic_regression(jnp.asarray(x), codes, train, test, iterations=200)
-    np.testing.assert_allclose(found, expected, atol=5e-3)
-
-
-def test_the_audit_finds_the_same_by_an_accelerators_forms(toy, monkeypatch):
-    monkeypatch.setattr("privjax.audits.audit._ALL", (LINEAR,))
-    leaks = []
-    for backend in ("cpu", "gpu"):
-        monkeypatch.setattr(jax, "default_backend", lambda backend=backend: backend)
-        report = privjax.audit(toy.x[:, :4], {"region": toy.region})
-        leaks.append(report.private["region"].balanced_accuracy)
-    assert leaks[0] > 0.4
-    assert leaks[1] == pytest.approx(leaks[0], abs=0.005)
+    codes = [rng.integers(classes, size=400) for classes in (3, 17)]
+    x = rng.normal(size=(17, 9))[codes[1]] + codes[0][:, None] + rng.normal(size=(400, 9))
+    x, trains = (x - x.mean(axis=0)).astype(np.float32), rng.random((2, 400)) < 0.5
+    hot = [np.eye(c.max() + 1)[c] * train[:, None] for c, train in zip(codes, trains, strict=True)]
+    labels = SoftLabels.of(hot)
+    found = logistic.logistic_regression(x, labels, np.zeros(20, "f4"), gram.spectrum(x), 1000)
+    for target, train, classes in zip(codes, trains, labels.columns, strict=True):
+        expected = LogisticRegression(tol=1e-7, max_iter=999).fit(x[train], target[train])
+        np.testing.assert_allclose(found[:, classes], expected.predict_proba(x), atol=5e-3)

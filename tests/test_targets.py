@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from privjax.data.dataset import Dataset
-from privjax.data.splits import folds, split
+from privjax.data.splits import split, thin
 
 
 def attribute(values):
@@ -118,7 +118,16 @@ def test_rows_without_a_group_stand_alone():
 def test_splits_cover_the_rows_and_keep_groups_whole(seed):
     rng = np.random.default_rng(seed)
     groups, rows = rng.integers(40, size=300), np.arange(50, 300)
-    for parts in (split(rng, rows, groups, 50), folds(rng, rows, groups, 50)):
-        assert sorted(np.concatenate(parts)) == rows.tolist()
-        assert sum(len(set(groups[part])) for part in parts) == len(set(groups[rows]))
-        assert 35 <= len(parts[1]) <= 65
+    parts = split(rng, rows, groups, 50)
+    assert sorted(np.concatenate(parts)) == rows.tolist()
+    assert sum(len(set(groups[part])) for part in parts) == len(set(groups[rows]))
+    assert 35 <= len(parts[1]) <= 65
+
+
+@pytest.mark.parametrize(
+    "size,people,each", [(500, 4, 125), (20, 50, 10), (4, 125, 4), (1, 500, 1)]
+)
+def test_thinning_keeps_people_before_it_keeps_more_than_ten_of_their_rows(size, people, each):
+    groups = np.arange(2000) // size
+    counts = np.bincount(groups[thin(np.random.default_rng(0), np.arange(2000), groups, 500)])
+    assert counts[counts > 0].tolist() == [each] * people

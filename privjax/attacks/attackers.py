@@ -1,117 +1,102 @@
 """The attackers. Each finds a kind of leak that the others can miss."""
 
 import functools
-import warnings
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
 
 import jax
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.special import softmax
-from scipy.stats import multivariate_normal
-from sklearn.cluster import KMeans
-from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
-from sklearn.neighbors import KNeighborsClassifier
-from threadpoolctl import threadpool_limits
 
 from privjax.attacks.probe import Probe
-from privjax.attacks.suite import Attack, AttackSuite
+from privjax.attacks.quadratic import local_quadratic
+from privjax.attacks.suite import Attack, AttackSuite, Fold, prior, shares
+from privjax.attacks.trees import boosted_trees
 from privjax.data.splits import split
-from privjax.data.targets import Target
 from privjax.kernels.logistic import logistic_regression
+from privjax.kernels.neighbours import nearest
+from privjax.losses import SoftLabels
 
-_LINEAR_ITERATIONS = 200
-_MAX_QUADRATIC_WIDTH = 64
-
-Rows = np.ndarray
-
-
-def from_estimator(name: str, make: Callable[[int, int], Any]) -> Attack:
-    """The attack by a scikit-learn classifier, which is made for so many rows and a seed."""
-    return Attack(name, functools.partial(_by_estimator, make))
+_LINEAR_ITERATIONS = 30
+_LINEAR_VALUES = 2**25  # Folds go together while their logits are fewer.
+_CPU_STACK, _MAX_STACK = 2, 16  # Of MLPs. A CPU is fastest while they stay in its cache.
+_STOPPING_ROWS = 2048
+_NEIGHBOURS, _MAX_POOL = 100, 2**15
 
 
-def _by_estimator(
-    make: Callable[[int, int], Any], suite: AttackSuite, target: Target, train: Rows, test: Rows
-) -> np.ndarray:
-    model, probability = make(len(train), suite.seed), np.zeros((len(test), target.size))
-    # NumPy's and SciPy's thread pools take turns in L-BFGS, and spin against each other.
-    with warnings.catch_warnings(), threadpool_limits(1, "blas"):
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        warnings.filterwarnings("ignore", "The number of unique classes")
-        model.fit(suite.z[train], target.codes[train])
-    probability[:, model.classes_] = model.predict_proba(suite.z[test])
-    return probability
+def _linear(suite: AttackSuite, labels: SoftLabels, folds: Sequence[Fold]) -> list[np.ndarray]:
+    """To logistic regression, each fold is a copy of the targets with other rows missing."""
+    found, size = [], max(_LINEAR_VALUES // labels.values.size, 1)
+    for part in _stacks(folds, size):
+        values = np.zeros((len(suite.z), len(part), len(labels.owner)), np.float32)
+        for at, fold in enumerate(part):
+            values[fold.train, at] = labels.values[fold.train]
+        owner = np.kron(np.eye(len(part), dtype=np.float32), labels.owner)
+        copies = SoftLabels(values.reshape(len(values), -1), owner)
+        bias = np.log(np.concatenate([prior(labels, fold.train) for fold in part]) + 1e-9)
+        fitted = logistic_regression(
+            suite.on_device, copies, bias, suite.spectrum, _LINEAR_ITERATIONS
+        )
+        fitted = np.asarray(fitted).reshape(values.shape)
+        found += [fitted[fold.test, at] for at, fold in enumerate(part)]
+    return found
 
 
-def _linear(suite: AttackSuite, target: Target, train: Rows, test: Rows) -> np.ndarray:
-    if jax.default_backend() == "cpu":
-        model = LogisticRegression(max_iter=_LINEAR_ITERATIONS)
-        return _by_estimator(lambda *_: model, suite, target, train, test)
-    probability = np.zeros((len(test), target.size))
-    with threadpool_limits(1, "blas"):
-        found = logistic_regression(suite.on_device, target.codes, train, test, _LINEAR_ITERATIONS)
-    probability[:, np.unique(target.codes[train])] = found
-    return probability
+def _mlp(
+    probe: Probe, suite: AttackSuite, labels: SoftLabels, folds: Sequence[Fold]
+) -> list[np.ndarray]:
+    found, x, rng = [], suite.on_device, np.random.default_rng(suite.seed)
+    for part in _stacks(folds, _CPU_STACK if jax.default_backend() == "cpu" else _MAX_STACK):
+        splits = [
+            split(rng, train, suite.groups, min(len(train) / 8, _STOPPING_ROWS))
+            for train, _ in part
+        ]
+        for fold, fitted in zip(part, probe.fit(suite.seed, x, labels, splits), strict=True):
+            logits = (probe.predict(params, x, fold.test) for params in fitted)
+            found.append(np.hstack([softmax(each, axis=1) for each in logits]))
+    return found
 
 
-def _mlp(suite: AttackSuite, target: Target, train: Rows, test: Rows) -> np.ndarray:
-    train, check = split(np.random.default_rng(suite.seed), train, suite.groups, len(train) / 8)
-    params = Probe().fit(suite.seed, suite.on_device, target, train, check)
-    return softmax(Probe().predict(params, suite.on_device, test), axis=1)
+def _neighbours(suite: AttackSuite, labels: SoftLabels, folds: Sequence[Fold]) -> list[np.ndarray]:
+    """Nearer ones count more, so that an equal row or a small cluster is not drowned out."""
+    found = []
+    for train, test in folds:
+        pool, count = train[:_MAX_POOL], int(np.clip(len(train) // 10, 1, _NEIGHBOURS))
+        places, distances = nearest(suite.on_device, test, pool, count)
+        weights = (0.1 + distances / distances[:, -1:]) ** -2
+        starts = count * np.arange(len(test) + 1)
+        votes = csr_array((weights.ravel(), places.ravel(), starts), (len(test), len(pool)))
+        found.append(shares(labels, votes @ labels.values[pool] + prior(labels, pool)))
+    return found
 
 
-def _trees(rows: int, seed: int) -> HistGradientBoostingClassifier:
-    return HistGradientBoostingClassifier(
-        max_iter=50, max_bins=63, early_stopping=False, l2_regularization=10, random_state=seed
-    )
+def _by_label(
+    label: np.ndarray, suite: AttackSuite, labels: SoftLabels, folds: Sequence[Fold]
+) -> list[np.ndarray]:
+    found = []
+    for train, test in folds:
+        counts = np.tile(prior(labels, train), (label.max() + 2, 1))
+        np.add.at(counts, label[train], labels.values[train])  # A label of -1 counts last.
+        found.append(shares(labels, counts)[label[test]])
+    return found
 
 
-def _neighbours(rows: int, seed: int) -> KNeighborsClassifier:
-    return KNeighborsClassifier(min(50, max(1, rows // 20)))
+def _stacks(folds: Sequence[Fold], size: int) -> list[Sequence[Fold]]:
+    return [folds[start : start + size] for start in range(0, len(folds), size)]
 
 
-class LocalQuadratic:
-    """Quadratic discriminants within clusters of z.
-
-    It finds classes that differ in their spread, in directions that change from place to place.
-    MLPs and trees need far more rows for that.
-    """
-
-    def __init__(self, rows: int, seed: int) -> None:
-        self.clusters = KMeans(int(np.clip(rows // 600, 1, 16)), n_init=1, random_state=seed)
-
-    def fit(self, z: np.ndarray, target: np.ndarray) -> None:
-        self.classes_, index = np.unique(target, return_inverse=True)
-        self.axes = np.linalg.eigh(z.T @ z)[1][:, -_MAX_QUADRATIC_WIDTH:]
-        z = (z @ self.axes).astype(float)
-        place, self.gaussians = self.clusters.fit_predict(z), {}
-        for cluster in np.unique(place):
-            rows, classes = z[place == cluster], index[place == cluster]
-            shared = _scatter(rows) / len(rows) + 0.05 * np.eye(z.shape[1])
-            for value in np.unique(classes):
-                own, weight = rows[classes == value], 2 * z.shape[1]
-                covariance = (_scatter(own) + weight * shared) / (len(own) + weight)
-                gaussian = multivariate_normal(own.mean(axis=0), covariance, allow_singular=True)
-                self.gaussians[cluster, value] = np.log(len(own)), gaussian
-
-    def predict_proba(self, z: np.ndarray) -> np.ndarray:
-        z = (z @ self.axes).astype(float)
-        place, scores = self.clusters.predict(z), np.full((len(z), len(self.classes_)), -1e30)
-        for (cluster, value), (log_count, gaussian) in self.gaussians.items():
-            scores[place == cluster, value] = log_count + gaussian.logpdf(z[place == cluster])
-        return softmax(scores, axis=1)
+def mlp(hidden: tuple[int, ...]) -> Attack:
+    probe = Probe(hidden, patience=5, tolerance=0.003, max_rounds=160)
+    return Attack("MLP", functools.partial(_mlp, probe))
 
 
-def _scatter(rows: np.ndarray) -> np.ndarray:
-    centred = rows - rows.mean(axis=0)
-    return centred.T @ centred
+def label_alone(label: np.ndarray) -> Attack:
+    """The attacker that sets the floor. It sees each row's `label`, and not the encoding."""
+    return Attack("label", functools.partial(_by_label, label))
 
 
 LINEAR = Attack("linear", _linear)
-MLP = Attack("MLP", _mlp)
-TREES = from_estimator("trees", _trees)
-NEIGHBOURS = from_estimator("neighbours", _neighbours)
-LOCAL_QUADRATIC = from_estimator("local quadratic", LocalQuadratic)
+MLP = mlp((128, 128))
+TREES = Attack("trees", boosted_trees)
+NEIGHBOURS = Attack("neighbours", _neighbours)
+LOCAL_QUADRATIC = Attack("local quadratic", local_quadratic)

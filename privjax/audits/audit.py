@@ -1,30 +1,38 @@
 """`privjax.audit`: attack an encoding, and score the attacks."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import logsumexp
 from sklearn.metrics import f1_score
 
 from privjax import metrics
 from privjax.attacks.attackers import LINEAR, LOCAL_QUADRATIC, MLP, NEIGHBOURS, TREES
-from privjax.attacks.suite import Attack, AttackSuite, Fold, Guesses, plan_folds
-from privjax.audits.report import Leak, Report, Task
+from privjax.audits.auditor import Auditor, map_evidence, workers
+from privjax.audits.folds import Folds, Scheme
+from privjax.audits.kept import kept
+from privjax.audits.leak import Leak
+from privjax.audits.measures import Evidence
+from privjax.audits.pooled import Pooled
+from privjax.audits.report import Report, Task
+from privjax.audits.verdicts import ALPHA, Attacked, Decision, decide
 from privjax.data import targets
-from privjax.data.containers import check_row_order
+from privjax.data.containers import check_row_order, columns_of, is_table
 from privjax.data.dataset import Dataset
 from privjax.data.roles import role_names
+from privjax.data.scaling import Scaler
+from privjax.data.splits import thin
 from privjax.data.targets import Target
 from privjax.features.pipeline import to_matrix
-from privjax.progress import progress_bar
 from privjax.settings import SEED, checked
 
-_SMOOTH = (LINEAR, MLP)
-_ALL = (*_SMOOTH, TREES, NEIGHBOURS, LOCAL_QUADRATIC)
-_FOR_PAIRS = (MLP, NEIGHBOURS)
-_UNSCORED = Leak(0.0, [0.0, 1.0], "none", chance=0.0, floor=0.0, majority=0.0, rows=0)
+_MAX_UNSEEN_ROWS, _MAX_SEEN_ROWS = 250_000, 100_000
+_MAX_EVIDENCE, _MIN_ROOM = 2**23, 10_000  # Each attacker has a number per row and class.
+_ENSEMBLE = (LINEAR, MLP, TREES, NEIGHBOURS)
+_TASK = None  # The label's key among the targets.
 
 
 def audit(
@@ -41,18 +49,19 @@ def audit(
     """Measure what an encoding, from any source, keeps and what it leaks.
 
     A linear model, an MLP, boosted trees, nearest neighbours and local quadratic discriminants
-    are trained afresh for each attribute, and scored on held-out rows. The result is a lower
-    bound on leakage.
+    are trained afresh, and scored on held-out rows: on average, and on the most exposed people of
+    each class. The result is a lower bound on leakage, and its `verdict` is one answer.
 
     Args:
       z: the encoding, one row per case.
       private: each attribute's values by name. Missing values are left out.
       y: the task label. It sets the label floor, and the task is scored.
-      x: the raw features, as a control on which the attacks should succeed.
+      x: the raw features, as a control on which the attacks should succeed, and to measure what
+        is kept.
       groups: who or what each row belongs to. A group is held out whole, and its rows are also
         attacked together.
-      seen: a boolean per row, true where the encoder was trained on it. Only the other rows are
-        scored. Without it every row counts as new to the encoder, and nothing is certified.
+      seen: a boolean per row, true where the encoder was trained on it. Those rows are attacked
+        separately. Without it every row counts as new to the encoder, and nothing is certified.
       seed: of the splits and the attackers.
       progress: show a progress bar.
     """
@@ -62,149 +71,168 @@ def audit(
     if not encoded.private:
         raise ValueError("private is empty; name at least one attribute to attack")
     if x is not None:
-        x = to_matrix(x, role_names(y, private, groups))
+        mixed, x = (
+            is_table(x) and len(columns_of(x)) > 1,
+            to_matrix(x, role_names(y, private, groups)),
+        )
         if len(x) != len(z):
             raise ValueError(f"x has {len(x):,} rows, but the encoding has {len(z):,}")
+        x = (
+            Scaler.tempered(x).apply(x) if mixed else x
+        )  # A table's columns have units of their own.
+    encoded = encoded.for_audit(z, *[] if x is None else [x])
     if seen is not None:
         seen = np.asarray(seen)
         if seen.dtype != bool or seen.shape != (len(z),):
             raise ValueError(f"seen must be {len(z):,} booleans; got {seen.dtype} {seen.shape}")
         if np.isin(encoded.groups, encoded.groups[seen]).all():
-            raise ValueError("the encoder has seen every row or group, so none can be scored")
-    return audit_dataset(encoded, x, seen, checked("seed", seed, SEED), progress)
+            raise ValueError(
+                "the encoder has seen every row, or its group or a copy, so none can be scored"
+            )
+    seed, trained = checked("seed", seed, SEED), np.zeros(len(z), bool) if seen is None else seen
+    rows = audited_rows(encoded, np.flatnonzero(trained), np.flatnonzero(~trained), seed)
+    if len(rows) < len(z):
+        encoded, x, seen = encoded.take(rows), *(None if a is None else a[rows] for a in (x, seen))
+    return audit_dataset(encoded, x, seen, seed, progress)
+
+
+def audited_rows(dataset: Dataset, seen: np.ndarray, unseen: np.ndarray, seed: int) -> np.ndarray:
+    """As many of both kinds of rows as an audit takes, with a preference for known attributes."""
+    rng, chosen = np.random.default_rng([seed, 3]), []
+    known = np.any([0 * dataset.groups, *(t.codes >= 0 for t in dataset.private.values())], axis=0)
+    room = max(_MAX_EVIDENCE // (1 + dataset.sizes[0] + sum(dataset.sizes[1])), _MIN_ROOM)
+    for rows, size in ((seen, min(_MAX_SEEN_ROWS, room)), (unseen, min(_MAX_UNSEEN_ROWS, room))):
+        rows = rows[known[rows]] if len(rows) > size and known[rows].any() else rows
+        chosen.append(thin(rng, rows, dataset.groups, size))
+    return np.union1d(*chosen)
 
 
 def audit_dataset(
     encoded: Dataset, x: np.ndarray | None, seen: np.ndarray | None, seed: int, progress: bool
 ) -> Report:
     """`audit`, for checked input. The rows of `encoded` are the encoding."""
-    auditor = Auditor(encoded, seen, seed)
-    raw = None if x is None else AttackSuite(x, encoded.groups, auditor.suite.folds, seed)
-    private, combined, pairs = {}, {}, encoded.pairs()
-    with progress_bar("audit", 1 + len(encoded.private) + len(pairs), progress) as bar:
-        task, raw_task = auditor.task(auditor.suite), auditor.task(raw) if raw else None
-        for name, target in encoded.private.items():
-            bar.update()
-            private[name], together = auditor.attribute(target, raw)
-            if together:
-                combined[f"{name}, a group's rows together"] = together
-        for names, target in pairs.items():
-            bar.update()
-            combined[" × ".join(names)] = auditor.attack(target, _FOR_PAIRS)
-    return Report(task, raw_task, private, combined)
+    folds = Folds.of(encoded, np.zeros(len(encoded), bool) if seen is None else seen, seed)
+    private, pairs, people = encoded.private, encoded.pairs(), encoded.groups.max() + 1
+    labelled: dict[Any, Target] = private | ({_TASK: encoded.label} if encoded.label else {})  # type: ignore[operator]
+    with workers(progress) as submit:
+        auditor = Auditor(encoded, folds, seed, submit)
+        auditor.start(MLP, labelled | pairs, list(Scheme))
+        auditor.start(TREES, private)
+        auditor.start(NEIGHBOURS, private | pairs, [Scheme.ALL, Scheme.SEEN])  # type: ignore[operator]
+        auditor.start(LINEAR, labelled, list(Scheme))
+        auditor.start(LOCAL_QUADRATIC, private)
+        auditor.start_floor(private | pairs)  # type: ignore[operator]
+        pooled = Pooled(auditor, submit)
+        raw = None if x is None else Auditor(encoded.with_rows(x), folds, seed, submit)
+        if raw:
+            raw.start(MLP, labelled)
+            raw.start(LINEAR, labelled)
+        survives = raw and submit(kept, x, encoded.x, auditor.suite, folds.folds(Scheme.ALL))
+
+        attacks = list(_attacks(auditor, pooled, pairs, mirrored=seen is None))
+        alpha = ALPHA / max(len(attacks), 1)
+        decided = [submit(decide, attacked, alpha, people) for *_, attacked in attacks]
+        leaks: dict[str, dict[str, Leak]] = {"private": {}, "combined": {}, "training": {}}
+        for (part, name, _), decision in zip(attacks, decided, strict=True):
+            leaks[part][name] = decision.result().leak
+            if part == "private" and leaks[part][name].rows:
+                leak = _controlled(decision.result(), auditor, raw, alpha)
+                leaks[part][name] = _completed(leak, auditor, certifies=seen is not None)
+        fields: dict[str, Any] = leaks | {"kept": survives and survives.result()}
+        fields["equal_rows"] = _equal_rows(auditor.suite.z, encoded.groups)
+        return Report(_task(auditor), _task(raw) if raw else None, **fields)
 
 
-class Auditor:
-    """Every attack on one encoding, over the same folds."""
+def _attacks(
+    auditor: Auditor, pooled: Pooled, pairs: Mapping[tuple[str, str], Target], mirrored: bool
+) -> Iterator[tuple[str, str, Attacked]]:
+    """Every kind of attack on every attribute, with its part of the report and its name there.
 
-    def __init__(self, encoded: Dataset, seen: np.ndarray | None, seed: int) -> None:
-        self.z, self.groups, self.label = encoded.x, encoded.groups, encoded.label
-        self.certifies = seen is not None
-        self.seen = np.zeros(len(encoded), bool) if seen is None else seen
-        folds = plan_folds(seed, self.groups, self.seen)
-        self.suite = AttackSuite(self.z, self.groups, folds, seed)
-
-    def task(self, suite: AttackSuite) -> Task | None:
-        if (label := self.label) is None or not len(rows := label.known(suite.test)):
-            return None
-        truth, guesses = label.codes[rows], [suite.run(attack, label) for attack in _SMOOTH]
-        best = max((g.likeliest for g in guesses), key=lambda guess: (guess == truth).mean())
-        return Task(
-            accuracy=float((best == truth).mean()),
-            balanced_accuracy=max(label.score(guess.evidence, rows) for guess in guesses),
-            macro_f1=float(f1_score(truth, best, labels=np.unique(truth), average="macro")),
-            majority=label.majority(rows),
-            chance=label.chance(rows),
-            rows=len(rows),
-        )
-
-    def attribute(self, target: Target, raw: AttackSuite | None) -> tuple[Leak, Leak | None]:
-        """The attack on single rows, and that on whole groups if groups share the attribute."""
-        rows, guesses = target.known(self.suite.test), self._run(_ALL, target)
-        evidence = {name: guess.evidence for name, guess in guesses.items()}
-        floor = self._label_evidence(target)
-        leak = _strongest(evidence, floor, target, rows, self.groups)
-        if not leak.rows:
-            return leak, None
-        controls = [raw.run(attack, target) for attack in _SMOOTH] if raw else []
-        leak = dataclasses.replace(
-            leak,
-            linear_accuracy=float((guesses[LINEAR.name].likeliest == target.codes[rows]).mean()),
-            raw=max((target.score(control.evidence, rows) for control in controls), default=None),
-            certificate=self._certificate(target),
-        )
-        return leak, self._together(target, evidence, floor)
-
-    def attack(self, target: Target, attacks: Sequence[Attack]) -> Leak:
-        """The strongest of some attacks on single rows."""
-        evidence = {name: guess.evidence for name, guess in self._run(attacks, target).items()}
-        rows = target.known(self.suite.test)
-        return _strongest(evidence, self._label_evidence(target), target, rows, self.groups)
-
-    def _run(self, attacks: Sequence[Attack], target: Target) -> dict[str, Guesses]:
-        unseen = [a.on_unseen_rows() for a in attacks if a in _SMOOTH and self.seen.any()]
-        return {attack.name: self.suite.run(attack, target) for attack in (*attacks, *unseen)}
-
-    def _together(
-        self, target: Target, evidence: dict[str, np.ndarray], floor: np.ndarray
-    ) -> Leak | None:
-        """Add up the evidence from a group's rows, and attack the mean of its rows afresh."""
-        known = target.known(np.arange(len(self.z)))
-        values = pd.Series(target.codes[known]).groupby(self.groups[known])
-        shared = values.first()[values.nunique() == 1]
-        if len(shared) < len(values) / 2 or not (values.size()[shared.index] > 1).any():
-            return None
-        codes = shared.reindex(range(self.groups.max() + 1), fill_value=-1).to_numpy()
-        of_group = dataclasses.replace(target, codes=codes)
-
-        folds = [Fold(*(np.unique(self.groups[rows]) for rows in f)) for f in self.suite.folds]
-        means = pd.DataFrame(self.suite.z).groupby(self.groups).mean().to_numpy()
-        fresh = AttackSuite(means, np.arange(len(means)), folds, self.suite.seed)
-        scored, owner = of_group.known(fresh.test), self.groups[target.known(self.suite.test)]
-
-        def summed(by_row: np.ndarray) -> np.ndarray:
-            return pd.DataFrame(by_row).groupby(owner).sum().loc[scored].to_numpy()
-
-        pooled = {f"{name}, summed": summed(by_row) for name, by_row in evidence.items()}
-        pooled |= {f"{a.name}, averaged": fresh.run(a, of_group).evidence for a in _SMOOTH}
-        return _strongest(pooled, summed(floor), of_group, scored, fresh.groups)
-
-    def _certificate(self, target: Target) -> float | None:
-        """A bound from all rows that the encoder never saw, if the code has few enough values."""
-        rows = target.known(np.flatnonzero(~np.isin(self.groups, self.groups[self.seen])))
-        if not self.certifies or len(np.unique(target.codes[rows])) < target.size:
-            return None
-        values, value = np.unique(self.z[rows], axis=0, return_inverse=True)
-        if len(values) > len(rows) / 2:
-            return None
-        return metrics.certified_bound(value.ravel(), target.codes[rows], self.groups[rows])
-
-    def _label_evidence(self, target: Target) -> np.ndarray:
-        if self.label is None:
-            return np.zeros((len(target.known(self.suite.test)), target.size))
-        label, folds = self.label.codes, self.suite.folds
-        return np.concatenate(
-            [target.evidence_from(label, fold.train, target.known(fold.test)) for fold in folds]
-        )
+    Exact erasure leaves the halves of its training rows mirrored, so attackers of those rows may
+    reverse their guess. Where nobody says which rows those are, any could be `mirrored`.
+    """
+    for name, target in auditor.dataset.private.items():
+        evidence, floor = auditor.evidence(name), auditor.floor(name)
+        evidence["ensemble"] = map_evidence(_mean, *(evidence[a.name] for a in _ENSEMBLE))
+        evidence |= _reversed({LINEAR.name: evidence[LINEAR.name]}) if mirrored else {}
+        yield "private", name, auditor.attacked(name, target, evidence, floor)
+        if name in pooled.private:
+            together = pooled.attacked(name, evidence, floor, seen=False)
+            yield "combined", f"{name}, a group's rows together", together
+        if not auditor.folds.seen.any():
+            continue
+        evidence, floor = auditor.evidence(name, seen=True), auditor.floor(name, seen=True)
+        views = {"on training rows": auditor.attacked(name, target, evidence, floor, seen=True)}
+        if name in pooled.private:
+            views["a group's training rows together"] = pooled.attacked(name, evidence, floor, True)
+        for view, attacked in views.items():
+            both = {**attacked.evidence, **_reversed(attacked.evidence)}
+            yield "training", f"{name}, {view}", attacked._replace(evidence=both)
+    for pair, target in pairs.items():
+        name, evidence, floor = " × ".join(pair), auditor.evidence(pair), auditor.floor(pair)
+        yield "combined", name, auditor.attacked(name, target, evidence, floor, by_class=False)
 
 
-def _strongest(
-    evidence: dict[str, np.ndarray],
-    floor: np.ndarray,
-    target: Target,
-    rows: np.ndarray,
-    groups: np.ndarray,
-) -> Leak:
-    if (chance := target.chance(rows)) == 1:
-        return _UNSCORED
-    scores = [target.score(by_class, rows) for by_class in evidence.values()]
-    errors = [target.error(by_class, rows, groups) for by_class in evidence.values()]
-    return Leak(
-        balanced_accuracy=max(scores),
-        interval=list(metrics.interval_of_best(scores, errors)),
-        attacker=list(evidence)[np.argmax(scores)],
-        chance=chance,
-        floor=max(target.score(floor, rows), chance),
-        majority=target.majority(rows),
+def _mean(*evidence: np.ndarray) -> np.ndarray:
+    return logsumexp(evidence, axis=0) - np.float32(np.log(len(evidence)))
+
+
+def _reversed(evidence: Mapping[str, Evidence]) -> dict[str, Evidence]:
+    return {f"{name}, reversed": map_evidence(np.negative, e) for name, e in evidence.items()}
+
+
+def _controlled(decision: Decision, auditor: Auditor, raw: Auditor | None, alpha: float) -> Leak:
+    """With the control. Before the encoding is said to leak more, all attackers try the input."""
+    if raw is None:
+        return decision.leak
+    name, private = decision.leak.attribute, auditor.dataset.private
+
+    def compared() -> Leak:
+        attacked = raw.attacked(name, private[name], raw.evidence(name), auditor.floor(name))
+        return decision.against(decide(attacked, alpha, 0))
+
+    if (leak := compared()).exceeds_input and TREES.name not in raw.evidence(name):
+        for attack in (TREES, NEIGHBOURS, LOCAL_QUADRATIC):
+            raw.start(attack, private)
+        return compared()
+    return leak
+
+
+def _completed(leak: Leak, auditor: Auditor, certifies: bool) -> Leak:
+    """With Biswas et al.'s measure, and a certificate if the code has few enough values."""
+    dataset = auditor.dataset
+    target = dataset.private[leak.attribute]
+    rows = target.known(np.flatnonzero(~auditor.folds.seen))
+    linear = auditor.evidence(leak.attribute)[LINEAR.name][0][rows]
+    right = target.likeliest(linear, np.arange(len(dataset))) == target.codes[rows]
+    leak, z = dataclasses.replace(leak, linear_accuracy=float(right.mean())), dataset.x
+    complete = len(np.unique(target.codes[rows])) == target.size
+    if not (certifies and complete and len(np.unique(z[rows, -1])) <= len(rows) / 2):
+        return leak
+    values, value = np.unique(z[rows], axis=0, return_inverse=True)
+    if len(values) > len(rows) / 2:
+        return leak
+    bound = metrics.certified_bound(value.ravel(), target.codes[rows], dataset.groups[rows])
+    return dataclasses.replace(leak, certificate=bound)
+
+
+def _equal_rows(z: np.ndarray, groups: np.ndarray) -> float:
+    hashes = np.einsum("ij,j->i", z, np.random.default_rng(0).normal(size=z.shape[1]))
+    return float((pd.Series(groups).groupby(hashes).transform("nunique") > 1).mean())
+
+
+def _task(auditor: Auditor) -> Task | None:
+    label, unseen = auditor.dataset.label, np.flatnonzero(~auditor.folds.seen)
+    if label is None or not len(rows := label.known(unseen)):
+        return None
+    runs = [auditor.evidence(_TASK)[attack.name][0][rows] for attack in (LINEAR, MLP)]
+    truth, everyone = label.codes[rows], np.arange(len(label.codes))
+    best = max((label.likeliest(run, everyone) for run in runs), key=lambda g: (g == truth).mean())
+    return Task(
+        accuracy=float((best == truth).mean()),
+        balanced_accuracy=max(label.score(run, rows) for run in runs),
+        macro_f1=float(f1_score(truth, best, labels=np.unique(truth), average="macro")),
+        majority=label.majority(rows),
+        chance=label.chance(rows),
         rows=len(rows),
     )

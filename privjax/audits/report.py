@@ -1,7 +1,7 @@
 """What an audit found, in numbers and in plain words."""
 
 import dataclasses
-import enum
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -10,86 +10,21 @@ import pandas as pd
 from tabulate import tabulate
 
 from privjax import metrics
+from privjax.audits.kept import Kept
+from privjax.audits.leak import Leak, Verdict
+from privjax.audits.measures import MARGIN
 from privjax.audits.pages import framed, render_audit
+from privjax.audits.summary import summarise
 from privjax.data.output import to_json, write_folder
 from privjax.data.paths import local_path
 
-MARGIN = 0.02  # How far above the label floor a leak has to be to count.
-DOUBT = 0.05  # How far above the floor an interval may reach for "hidden".
 _ENOUGH_ROWS = 50
-
-
-class Verdict(enum.StrEnum):
-    LEAKS = "leaks"
-    HIDDEN = "hidden"
-    UNCLEAR = "too few rows"
-
-
-@dataclasses.dataclass(frozen=True)
-class Leak:
-    """The strongest attack on one attribute, on held-out rows.
-
-    Attributes:
-      balanced_accuracy: of the strongest attacker. A better one may exist.
-      interval: a 95% interval for that, which allows for groups and for taking the best.
-      chance: the balanced accuracy of guessing.
-      floor: the balanced accuracy of an attacker who sees the true task label and nothing else.
-      majority: the commonest class's share, which is the plain accuracy of guessing.
-      rows: how many rows were scored, or how many groups in an attack on groups.
-      linear_accuracy: the plain accuracy of logistic regression, Biswas et al.'s measure.
-      raw: the balanced accuracy of the better of a linear and an MLP attack on the raw features.
-      certificate: a 95% upper bound on the balanced accuracy of every attacker on one row.
-    """
-
-    balanced_accuracy: float
-    interval: Sequence[float]
-    attacker: str
-    chance: float
-    floor: float
-    majority: float
-    rows: int
-    linear_accuracy: float | None = None
-    raw: float | None = None
-    certificate: float | None = None
-
-    @property
-    def excess(self) -> float:
-        """The leak above the label floor."""
-        return self.balanced_accuracy - self.floor
-
-    @property
-    def span(self) -> str:
-        return "{:.3f}-{:.3f}".format(*self.interval)
-
-    @property
-    def verdict(self) -> Verdict:
-        low, high = self.interval
-        if self.rows < _ENOUGH_ROWS:
-            return Verdict.UNCLEAR
-        if self.excess > MARGIN and low > self.floor:
-            return Verdict.LEAKS
-        return Verdict.HIDDEN if high <= self.floor + DOUBT else Verdict.UNCLEAR
-
-    def explain(self, name: str) -> str:
-        if not self.rows:
-            return f"{name}: too few rows to tell. The held-out rows hold fewer than two classes."
-        found = (
-            f"The strongest attacker ({self.attacker}) reaches {self.balanced_accuracy:.3f} "
-            f"against a floor of {self.floor:.3f}"
-        )
-        text = {
-            Verdict.LEAKS: f"{name} still leaks. {found}.",
-            Verdict.HIDDEN: f"{name}: no leak found. {found}.",
-            Verdict.UNCLEAR: f"{name}: too few rows to tell. {found}, but on {self.rows:,} "
-            f"held-out cases the truth could be {self.interval[1]:.3f}.",
-        }[self.verdict]
-        if self.raw is not None and self.raw <= self.floor + MARGIN:
-            text += " The raw features did not give it away either."
-        if self.certificate is not None:
-            text += (
-                f" With 95% confidence, no attacker on one row can exceed {self.certificate:.3f}."
-            )
-        return text
+_ATTACK_HEADER = ("attack", "leak", "95% interval", "floor", "chance", "majority", "raw", "verdict")
+_CLASS_HEADER = ("class", "people", "AUC", "floor", "TPR at 1% FPR", "floor", "verdict")
+_FRAME_COLUMNS = (
+    *("balanced_accuracy", "interval", "attacker", "chance", "floor", "majority", "rows"),
+    *("linear_accuracy", "raw", "certificate", "excess", "auc", "tpr", "people", "people_needed"),
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,6 +53,10 @@ class Report:
       wire: after split learning, attacks on the traffic.
       label_from_gradient: after split learning, the balanced accuracy with which the returned
         gradient's "norm" and its "direction" each give the task label away.
+      training: attacks on the encoder's own training rows.
+      kept: what survives of the raw features, if they were given.
+      equal_rows: the share of rows whose encoding is exactly that of another group's row.
+      second_try: what came of hiding harder, if `fit` had to.
     """
 
     FILES: ClassVar = ("report.html", "report.json")
@@ -130,15 +69,57 @@ class Report:
     epsilon: float | None = None
     wire: dict[str, Leak] = dataclasses.field(default_factory=dict)
     label_from_gradient: dict[str, float] = dataclasses.field(default_factory=dict)
+    training: dict[str, Leak] = dataclasses.field(default_factory=dict)
+    kept: Kept | None = None
+    equal_rows: float = 0.0
+    second_try: str = ""
 
     @property
     def attacks(self) -> dict[str, Leak]:
-        return self.private | self.combined | self.wire
+        return self.private | self.combined | self.training | self.wire
+
+    @property
+    def verdict(self) -> Verdict:
+        """It leaks if any attack succeeded, and is hidden only if there are some and all say so."""
+        verdicts = {leak.verdict for leak in self.attacks.values()}
+        if Verdict.LEAKS in verdicts:
+            return Verdict.LEAKS
+        return Verdict.HIDDEN if verdicts == {Verdict.HIDDEN} else Verdict.UNCLEAR
+
+    @property
+    def people_needed(self) -> int | None:
+        """If the verdict is undecided, about how many more people like these would decide it."""
+        counts = [leak.people_needed for leak in self.attacks.values() if leak.people_needed]
+        return max(counts, default=None) if self.verdict is Verdict.UNCLEAR else None
+
+    @property
+    def advantage(self) -> float:
+        """The worst leak's share of the way from its floor to a perfect attack; 0 without one."""
+        return max((leak.advantage for leak in self.attacks.values()), default=0.0)
+
+    @property
+    def summary(self) -> str:
+        """The verdict for a reader who knows no statistics, with what to do next."""
+        return summarise(self)
+
+    @property
+    def kept_summary(self) -> str:
+        if self.kept is None:
+            return ""
+        return (
+            f"The encoding keeps {self.kept.variance:.0%} of the raw features' variance, and "
+            f"{self.kept.neighbours:.0%} of a row's ten nearest neighbours."
+        )
 
     @property
     def notes(self) -> list[str]:
         """What holds beside the attacks on attributes."""
-        notes = []
+        notes = [self.second_try] if self.second_try else []
+        if self.leaks and self.equal_rows >= 0.005:
+            notes.append(
+                f"{self.equal_rows:.0%} of the rows have the same encoding as another person's. An "
+                "attacker can look those up, which noise that is fixed by the row cannot prevent."
+            )
         if self.epsilon is not None:
             notes.append(
                 f"Each release of a row is locally differentially private, with epsilon "
@@ -194,47 +175,46 @@ class Report:
         return text + lost * self.collapsed
 
     def __str__(self) -> str:
-        header = ["attack", "leak", "95% interval", "floor", "chance", "majority", "raw", "verdict"]
-        rows = [
+        attacks = [
             [name, a.balanced_accuracy, a.span, a.floor, a.chance, a.majority, a.raw, a.verdict]
             for name, a in self.attacks.items()
             if a.rows
         ]
-        words = "\n".join([*(a.explain(name) for name, a in self.attacks.items()), *self.notes])
-        return "\n\n".join(
-            filter(None, [self.task_summary, table(header, rows) if rows else "", words])
-        )
+        classes = [
+            [f"{name}: {value}", *dataclasses.astuple(each)]
+            for name, leak in self.private.items()
+            for value, each in leak.most_exposed().items()
+        ]
+        parts = [
+            self.summary,
+            f"{self.task_summary} {self.kept_summary}".strip(),
+            attacks and table(_ATTACK_HEADER, attacks),
+            classes and table(_CLASS_HEADER, classes),
+            "\n".join([*(a.explain(name) for name, a in self.attacks.items()), *self.notes]),
+        ]
+        return "\n\n".join(map(str, filter(None, parts)))
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, ready for JSON."""
-        fields: dict[str, Any] = dataclasses.asdict(self)
-        fields.update(f_s=self.f_s, collapsed=self.collapsed)
-        for part in ("private", "combined", "wire"):
-            for name, leak in getattr(self, part).items():
-                fields[part][name] |= {
-                    "interval": list(leak.interval),
-                    "verdict": leak.verdict.value,
-                }
-        return fields
+        derived = ("verdict", "summary", "people_needed", "f_s", "collapsed")
+        fields = {name: getattr(self, name) for name in derived} | dataclasses.asdict(self)
+        return json.loads(to_json(fields))
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Report":
-        def leaks(part: str) -> dict[str, Leak]:
-            return {
-                name: Leak(**{key: value for key, value in leak.items() if key != "verdict"})
-                for name, leak in fields.get(part, {}).items()
-            }
-
-        task, raw_task = (fields[part] and Task(**fields[part]) for part in ("task", "raw_task"))
-        plain = {
-            k: fields[k] for k in ("selection", "epsilon", "label_from_gradient") if k in fields
-        }
-        return cls(task, raw_task, leaks("private"), leaks("combined"), wire=leaks("wire"), **plain)
+        known = {f.name: fields[f.name] for f in dataclasses.fields(cls) if f.name in fields}
+        for name, value in known.items():
+            if name in ("private", "combined", "training", "wire"):
+                known[name] = {attack: Leak.from_dict(leak) for attack, leak in value.items()}
+            elif kind := {"task": Task, "raw_task": Task, "kept": Kept}.get(name):
+                known[name] = value and kind(**value)
+        return cls(**known)
 
     def to_frame(self) -> pd.DataFrame:
-        """One row per attack."""
+        """One row per attack. Its `auc` and `tpr` are the highest of any class."""
         rows = {
-            name: dataclasses.asdict(leak) | {"excess": leak.excess, "verdict": leak.verdict.value}
+            name: {column: getattr(leak, column) for column in _FRAME_COLUMNS}
+            | {"verdict": leak.verdict.value}
             for name, leak in self.attacks.items()
         }
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("attack")

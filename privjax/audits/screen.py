@@ -5,14 +5,11 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from privjax.attacks.attackers import NEIGHBOURS
-from privjax.attacks.probe import Probe
-from privjax.attacks.suite import AttackSuite, Fold
+from privjax.attacks.attackers import NEIGHBOURS, mlp
+from privjax.attacks.suite import AttackSuite, Fold, standardised
 from privjax.data.dataset import Dataset
-from privjax.data.splits import split
-from privjax.data.targets import Target
 
-_PROBE = Probe((64, 64))
+_MLP = mlp((64, 64))
 _VALUES_PER_STACK, _MAX_STACK = 2**26, 16
 
 
@@ -39,26 +36,27 @@ def screen(
 def _screen(
     encodings: list[np.ndarray], dataset: Dataset, tested: int, seed: int
 ) -> list[tuple[float, float]]:
-    assert dataset.label
-    known, test = np.split(np.arange(len(dataset.groups)), [-tested])
-    suites = [AttackSuite(z, dataset.groups, [Fold(known, known, test)], seed) for z in encodings]
-    stack = np.stack([suite.z for suite in suites])
-    train, check = split(np.random.default_rng(seed), known, dataset.groups, len(known) / 8)
-
-    def logits(target: Target) -> np.ndarray:
-        params = _PROBE.fit(seed, stack, target, train, check)
-        return _PROBE.predict(params, stack, target.known(test))
-
-    def excess(target: Target, label: Target) -> np.ndarray:
-        rows = target.known(test)
-        by_mlp = [target.score(e, rows) for e in logits(target) - np.log(target.prior(train))]
-        by_neighbours = [target.score(s.run(NEIGHBOURS, target).evidence, rows) for s in suites]
-        return np.maximum(by_mlp, by_neighbours) - target.floor(label.codes, known, rows)
-
-    for name, target in {"the label": dataset.label, **dataset.private}.items():
-        if not (len(target.known(test)) and len(target.known(train))):
+    label, private, count = dataset.label, list(dataset.private.values()), len(encodings)
+    assert label
+    known, test = np.split(np.arange(len(dataset)), [-tested])
+    for name, target in {"the label": label, **dataset.private}.items():
+        if not (len(target.known(test)) and len(target.known(known))):
             raise ValueError(f"too few rows have a value for {name} to compare settings")
-    truth = dataset.label.codes[dataset.label.known(test)]
-    accuracy = (logits(dataset.label).argmax(axis=2) == truth).mean(axis=1)
-    worst = np.max([excess(target, dataset.label) for target in dataset.private.values()], axis=0)
-    return list(zip(accuracy.tolist(), worst.tolist(), strict=True))
+
+    # To the attackers, each encoding is a fold of one tall matrix.
+    stack = np.concatenate([standardised(z) for z in encodings])
+    suite = AttackSuite(stack, np.tile(dataset.groups, count), seed)
+    folds = [Fold(known + start, test + start) for start in len(dataset) * np.arange(count)]
+    labels = [np.tile(target.soft_labels[0], (count, 1)) for target in (label, *private)]
+    task, *by_mlp = suite.run(_MLP, labels, folds)
+
+    excess = []
+    for target, *runs in zip(
+        private, by_mlp, suite.run(NEIGHBOURS, labels[1:], folds), strict=True
+    ):
+        rows, has = target.known(test), target.codes[test] >= 0
+        scores = np.max([[target.score(run[has], rows) for run in each] for each in runs], axis=0)
+        excess.append(scores - target.floor(label.codes, known, rows))
+    truth = label.codes[test]
+    accuracy = [float((label.likeliest(run, known) == truth)[truth >= 0].mean()) for run in task]
+    return list(zip(accuracy, np.max(excess, axis=0).tolist(), strict=True))

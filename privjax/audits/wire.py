@@ -6,7 +6,10 @@ import numpy as np
 import pandas as pd
 
 from privjax.attacks.attackers import LINEAR, MLP, TREES
-from privjax.audits.audit import Auditor
+from privjax.audits.auditor import Auditor, workers
+from privjax.audits.folds import Folds
+from privjax.audits.leak import Leak
+from privjax.audits.verdicts import ALPHA, decide
 from privjax.data.dataset import Dataset
 
 _MAX_MESSAGES = 20_000
@@ -45,19 +48,32 @@ def audit_wire(
         "an early message": (first_rows, _joined(first_parts)),
         "a row's messages together": (linked.index.to_numpy(), linked.to_numpy()),
     }
-    wire = {}
+    wire, alpha = {}, ALPHA / len(views)
     for view, (which, seen) in views.items():
-        attacked = people.take(which).with_rows(seen)
-        auditor = Auditor(attacked, None, seed)
-        for name, target in attacked.private.items():
-            wire[f"{name}, on the wire from {view}"] = auditor.attack(target, _ATTACKS)
+        for name, leak in _attack(people.take(which).with_rows(seen), alpha, seed).items():
+            wire[f"{name}, on the wire from {view}"] = leak
 
     def label_from(seen: np.ndarray) -> float:
-        auditor = Auditor(Dataset(seen, None, {}, people.take(rows).groups), None, seed)
-        return auditor.attack(labels.take(rows), _ATTACKS).balanced_accuracy
+        asked = Dataset(seen, None, {"label": labels.take(rows)}, people.take(rows).groups)
+        return _attack(asked, alpha, seed)["label"].balanced_accuracy
 
     by_gradient = {name: label_from(parts[name]) for name in ("norm", "direction")}
     return {"wire": wire, "label_from_gradient": by_gradient}
+
+
+def _attack(overheard: Dataset, alpha: float, seed: int) -> dict[str, Leak]:
+    private, folds = overheard.private, Folds.of(overheard, np.zeros(len(overheard), bool), seed)
+    with workers(progress=False) as submit:
+        auditor = Auditor(overheard, folds, seed, submit)
+        for attack in _ATTACKS:
+            auditor.start(attack, private)
+        auditor.start_floor(private)
+        attacks = [
+            auditor.attacked(name, target, auditor.evidence(name), auditor.floor(name))
+            for name, target in private.items()
+        ]
+    people = overheard.groups.max() + 1
+    return {each.attribute: decide(each, alpha / len(attacks), people).leak for each in attacks}
 
 
 def _joined(parts: dict[str, np.ndarray]) -> np.ndarray:

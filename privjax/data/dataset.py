@@ -112,12 +112,14 @@ class Dataset:
                     "rows of the same people."
                 )
         for columns in [[matrix] for matrix in matrices] or [self.x.values()]:
-            groups = join_repeats(groups, columns, self.private.values())
+            groups = join_repeats(groups, columns, self.private.values(), bool(self.text))
         return dataclasses.replace(self, groups=groups)
 
-    def hold_out(self, among: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    def hold_out(
+        self, among: np.ndarray, seed: int, share: float = HELD_OUT_SHARE
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Split some row numbers into those to fit on, and whole groups to audit on."""
-        size = min(HELD_OUT_SHARE * len(among), MAX_HELD_OUT_ROWS)
+        size = min(share * len(among), MAX_HELD_OUT_ROWS)
         kept, held = split(np.random.default_rng([seed, 1]), among, self.groups, size)
         if not len(held):
             raise ValueError("all rows are in one group, so none can be held out for the audit")

@@ -1,30 +1,28 @@
 """Random splits that keep each group on one side."""
 
 import numpy as np
+import pandas as pd
+
+_ROWS_PER_GROUP = 10
 
 
 def split(
     rng: np.random.Generator, rows: np.ndarray, groups: np.ndarray, size: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return (the rest, about `size` held-out rows). The rest always keeps at least one group."""
-    order, start = _shuffle(rng, rows, groups)
-    held = (start < size) & (start < start.max(initial=0))
-    return order[~held], order[held]
-
-
-def folds(
-    rng: np.random.Generator, rows: np.ndarray, groups: np.ndarray, size: float
-) -> list[np.ndarray]:
-    """Cut `rows` into parts of about `size` rows."""
-    order, start = _shuffle(rng, rows, groups)
-    part = start // max(size, 1)
-    return [order[part == index] for index in np.unique(part)]
-
-
-def _shuffle(
-    rng: np.random.Generator, rows: np.ndarray, groups: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """`rows` with their groups in random order, and the place where each row's group starts."""
     rank = rng.permutation(groups.max() + 1)[groups[rows]]
     order = np.argsort(rank, kind="stable")
-    return rows[order], np.searchsorted(rank[order], rank[order])
+    start = np.searchsorted(rank[order], rank[order])  # Of each row's group.
+    held = (start < size) & (start < start.max(initial=0))
+    return rows[order[~held]], rows[order[held]]
+
+
+def thin(rng: np.random.Generator, rows: np.ndarray, groups: np.ndarray, size: int) -> np.ndarray:
+    """At most `size` of the `rows`, in order: of as many groups as can keep ten rows or all."""
+    if len(rows) <= size:
+        return rows
+    present = np.unique(groups[rows])
+    count = size // min(len(rows) / len(present), _ROWS_PER_GROUP)
+    rows = rng.permutation(rows[np.isin(groups[rows], rng.permutation(present)[: int(count)])])
+    place = pd.Series(rows).groupby(groups[rows]).cumcount()
+    return np.sort(rows[np.argsort(place, kind="stable")[:size]])

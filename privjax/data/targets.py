@@ -61,6 +61,10 @@ class Target:
         """The balanced accuracy of each class's `evidence` for `rows`, which all have a value."""
         return metrics.balanced_accuracy(evidence.argmax(axis=1), self.codes[rows])
 
+    def likeliest(self, evidence: np.ndarray, train: np.ndarray) -> np.ndarray:
+        """The best guesses for plain accuracy, with the class prior of the rows `train`."""
+        return (evidence + np.log(np.nan_to_num(self.prior(train), posinf=1e-30))).argmax(axis=1)
+
     def error(self, evidence: np.ndarray, rows: np.ndarray, groups: np.ndarray) -> float:
         """The standard error of `score`, given every row's group."""
         guess = evidence.argmax(axis=1)

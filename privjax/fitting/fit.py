@@ -10,11 +10,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from privjax.audits.audit import audit_dataset
+from privjax.audits.audit import audit_dataset, audited_rows
 from privjax.audits.report import Report
 from privjax.audits.wire import audit_wire
 from privjax.data.dataset import Dataset, Names
-from privjax.data.splits import split
 from privjax.features.pipeline import Pipeline
 from privjax.fitting.identity import identify_features, identify_training, noise_key
 from privjax.fitting.old_checkpoints import OldRun
@@ -29,7 +28,6 @@ from privjax.training.checkpoints import Checkpoints
 from privjax.training.trainer import Trainer
 
 _SELECTION_SHOWN = 20
-_MAX_SEEN_ROWS_AUDITED = 100_000
 
 
 def fit(
@@ -121,12 +119,10 @@ def audit_model(
     model: Model, features: Dataset, seen: np.ndarray, held: np.ndarray, seed: int, progress: bool
 ) -> Report:
     """Audit on the `held` rows. Attackers also learn from those `seen` in fitting."""
-    if len(seen) > _MAX_SEEN_ROWS_AUDITED:
-        rng = np.random.default_rng([seed, 3])
-        seen = split(rng, seen, features.groups, _MAX_SEEN_ROWS_AUDITED)[1]
-    rows = np.union1d(seen, held)
+    rows = audited_rows(features, seen, held, seed)
     part = features.take(rows)
-    encoded = part.with_rows(model.encode(part.x))
-    report = audit_dataset(encoded, part.x.vectors(), np.isin(rows, seen), seed, progress)
+    encoded, x = part.with_rows(model.encode(part.x)), part.x.vectors()
+    x = model.pipeline.scale(x) if len(model.columns) > 1 else x  # Each has units of its own.
+    report = audit_dataset(encoded, x, np.isin(rows, seen), seed, progress)
     selection = itertools.islice(model.selection(features.x[held]).items(), _SELECTION_SHOWN)
     return dataclasses.replace(report, selection=dict(selection), epsilon=model.epsilon)

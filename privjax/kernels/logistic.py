@@ -1,56 +1,41 @@
-"""Logistic regression with scikit-learn's objective and solver, and its gradient on a device."""
+"""Multinomial logistic regression, for many targets at once."""
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from scipy.optimize import minimize
-from scipy.special import softmax
 
-_CLASS_PADDING = 16  # Targets with about as many classes share one compilation.
-
-
-def logistic_regression(
-    x: jax.Array, codes: np.ndarray, train: np.ndarray, test: np.ndarray, iterations: int
-) -> np.ndarray:
-    """Learn `codes` on the `train` rows, and give the `test` rows' probabilities.
-
-    There is a column for each class among the training rows, in order. All rows of `x` go through
-    every product, so that one program serves any choice of them.
-    """
-    classes, index = np.unique(codes[train], return_inverse=True)
-    target = np.full(len(x), -1, np.int32)
-    target[train] = index
-    placed, shape = jax.device_put(target), (len(classes), x.shape[1] + 1)
-    # For two classes scikit-learn penalises the difference of their weights.
-    penalty = np.append(np.full(x.shape[1], (1 + (len(classes) == 2)) / len(train)), 0)
-
-    def evaluate(weights: np.ndarray) -> tuple[jax.Array, ...]:
-        padded = np.zeros((len(classes) + -len(classes) % _CLASS_PADDING, shape[1]), np.float32)
-        padded[: len(classes)], padded[len(classes) :, -1] = weights, -1e9
-        return _loss(padded, x, placed)
-
-    def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        weights = flat.reshape(shape)
-        loss, gradient = jax.device_get(evaluate(weights)[:2])
-        gradient = gradient[: len(classes)] + penalty * weights
-        return loss + (penalty * weights**2).sum() / 2, gradient.ravel()
-
-    options = {"maxiter": iterations, "maxls": 50, "gtol": 1e-4, "ftol": 64 * np.finfo(float).eps}
-    best = minimize(
-        objective, np.zeros(shape).ravel(), jac=True, method="L-BFGS-B", options=options
-    )
-    logits = np.asarray(evaluate(best.x.reshape(shape))[2])
-    return softmax(logits[test, : len(classes)], axis=1)
+from privjax.kernels.gram import Spectrum
+from privjax.losses import SoftLabels
 
 
 @jax.jit
-def _loss(weights: jax.Array, x: jax.Array, target: jax.Array) -> tuple[jax.Array, ...]:
-    """The mean cross-entropy where `target` is not -1, its gradient, and all rows' logits."""
+def logistic_regression(
+    x: jax.Array, labels: SoftLabels, bias: jax.Array, spectrum: Spectrum, iterations: int
+) -> jax.Array:
+    """Every row's probabilities, learned from the labelled ones under a standard normal prior.
 
-    def loss(weights: jax.Array) -> tuple[jax.Array, jax.Array]:
-        logits = jnp.matmul(x, weights[:, :-1].T, precision="highest") + weights[None, :, -1]
-        truth = jax.nn.one_hot(target, len(weights))
-        return -(truth * jax.nn.log_softmax(logits)).sum() / truth.sum(), logits
+    The cross-entropy's Hessian is at most half the Gram matrix of x, whatever the weights and the
+    labelled rows are (Böhning 1992). So one preconditioner serves every target, and Nesterov's
+    method needs no line search.
 
-    (value, logits), gradient = jax.value_and_grad(loss, has_aux=True)(weights)
-    return value, gradient, logits
+    Args:
+      x: with centred columns.
+      bias: to start from.
+      spectrum: of x. Directions that it leaves out take the step of its last one.
+    """
+    known = labels.spread(labels.total(labels.values))
+    (values, axes), rest = spectrum, 1 / (spectrum.values[-1] + 1)
+    gains = (1 / (values / 2 + 1) - rest)[:, None]
+
+    def step(turn: jax.Array, carry: tuple) -> tuple:
+        _, last, (weights, bias) = carry
+        probabilities = jnp.exp(labels.log_softmax(x @ weights + bias[None]))
+        error = probabilities * known - labels.values
+        gradient = x.T @ error + weights
+        move = rest * gradient + axes @ (gains * (axes.T @ gradient))
+        now = weights - move, bias - 2 * error.mean(axis=0)
+        ahead = jax.tree.map(lambda a, b: a + turn / (turn + 3) * (a - b), now, last)
+        return probabilities, now, ahead
+
+    start = jnp.zeros((x.shape[1], len(bias)), x.dtype), bias
+    with jax.default_matmul_precision("highest"):
+        return jax.lax.fori_loop(0, iterations, step, (known, start, start))[0]

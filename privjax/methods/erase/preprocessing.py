@@ -11,9 +11,12 @@ import numpy as np
 from privjax.attacks.probe import Probe
 from privjax.data.dataset import Dataset
 from privjax.data.rows import blocks
+from privjax.data.targets import Ordered, Target
 from privjax.kernels.gram import gram
+from privjax.losses import SoftLabels
 from privjax.methods.erase.networks import Summary
 from privjax.methods.method import Constants
+from privjax.optimizers import Variables
 
 if TYPE_CHECKING:
     from privjax.methods.erase.validation import Validation
@@ -35,16 +38,27 @@ def summarise(constants: Constants, x: jax.Array, key: jax.Array) -> Summary:
 def fit_summary(validation: "Validation", width: int) -> Constants:
     """The constants of `summarise`, but for the noise and the mixing."""
     dataset, x, rows = validation.dataset, validation.dataset.x, (validation.train, validation.test)
-    fit = functools.partial(_PROBE.fit, validation.seed, x)
+
+    def fit(target: Target) -> Variables:
+        labels, known = SoftLabels.of(target.soft_labels[:1]), tuple(map(target.known, rows))
+        return _PROBE.fit(validation.seed, x, labels, [known])[0][0]  # type: ignore[list-item]
+
     probes: Constants = {
-        "private": {f"{i:04}": fit(t, *rows) for i, t in enumerate(dataset.private.values())}
+        "private": {f"{i:04}": fit(t) for i, t in enumerate(dataset.private.values())}
     }
     if dataset.label:
-        probes["label"] = fit(dataset.label, *rows)
+        probes["label"] = fit(dataset.label)
         logits = _PROBE.predict(probes["label"], x, np.arange(len(x)))
         probes["temperature"] = np.float32(validation.temperature(logits))
     key = jax.random.key(np.uint32(validation.seed))
     return probes | _fit_basis(dataset, probes, validation.train, width, key)
+
+
+def with_tails(dataset: Dataset) -> Dataset:
+    """Make the two tails of each number or date an attribute of their own."""
+    ordered = {name: t for name, t in dataset.private.items() if isinstance(t, Ordered)}
+    tails = {f"{name}, in its tails": target.tails for name, target in ordered.items()}
+    return dataclasses.replace(dataset, private=dataset.private | tails)
 
 
 def impute(dataset: Dataset, constants: Constants, train: np.ndarray) -> Dataset:

@@ -16,10 +16,7 @@ from privjax.kernels.neighbours import nearest
 _SHARE = 0.15
 _MAX_ROWS = 8000
 _MAX_KNOWN_ROWS = 50_000
-_MAX_CLASSES_FOR_TREES = 4  # Their cost grows with the classes.
 _TOLERANCE = 0.01  # No goal is closer to chance than this.
-# The quickest first. The distant rows stand in for unseen ones.
-_ATTACKS = (NEIGHBOURS, *(a.on_unseen_rows() for a in (NEIGHBOURS, LOCAL_QUADRATIC, MLP, TREES)))
 _TEMPERATURES = np.geomspace(0.05, 1000, 100)
 
 
@@ -48,7 +45,7 @@ class Validation:
         train, test = split(rng, rows, dataset.groups, min(_SHARE * len(rows), _MAX_ROWS))
         distant = train[:_MAX_KNOWN_ROWS]
         if len(test):
-            distant = np.delete(distant, nearest(dataset.x, test, distant))
+            distant = np.delete(distant, nearest(dataset.x, test, distant).places)
         return cls(dataset, train, test, distant, allowance, seed)
 
     @functools.cached_property
@@ -87,36 +84,48 @@ class Validation:
     def leaking(self, z: np.ndarray, label: np.ndarray, failures: int) -> set[str]:
         """The attributes on which a fresh attacker beats both the goal and the one-hot `label`.
 
-        The same rows judge every round, so an attacker that is lucky on them stays lucky. Each
-        of the earlier `failures` therefore raises the evidence needed, up to a limit.
+        Pairs count only once singles are safe. The same rows judge every round, so an attacker that
+        is lucky on them stays lucky. Each of the earlier `failures` therefore raises the evidence
+        needed, up to a limit.
         """
         errors = min(1 + 0.3 * failures, 2.5)
-        fold = Fold(self.train[:_MAX_KNOWN_ROWS], self.distant, self.test)
-        suite = AttackSuite(z, self.dataset.groups, [fold], self.seed)
+        suite = AttackSuite(z, self.dataset.groups, self.seed)
         released = (label @ np.arange(label.shape[1])).astype(int)
         by_label = {n: self._score_label(released, t)[0] for n, (t, _) in self.goals.items()}
 
-        def succeeds(attack: Attack, names: tuple[str, ...]) -> bool:
+        def succeeds(names: tuple[str, ...], evidence: np.ndarray, rows: np.ndarray) -> bool:
             target, goal = self.goals[names]
-            if attack.probabilities is TREES.probabilities and target.size > _MAX_CLASSES_FOR_TREES:
-                return False
-            score, error = self._score(suite.run(attack, target).evidence, target)
+            score, error = self._score(evidence[target.codes[rows] >= 0], target, rows)
             return score > max(goal, by_label[names]) + errors * error
 
-        # The first finding is enough for another round. Pairs count only once singles are safe.
-        for size, attack in itertools.product((1, 2), _ATTACKS):
-            tried = (names for names in self.goals if len(names) == size)
-            if found := [names for names in tried if succeeds(attack, names)]:
+        for size, (attack, fold, sign) in itertools.product((1, 2), self._attacks):
+            tried = {n: t.soft_labels[0] for n, (t, _) in self.goals.items() if len(n) == size}
+            runs = zip(tried, suite.run(attack, list(tried.values()), [fold]), strict=True)
+            if found := [names for names, [run] in runs if succeeds(names, sign * run, fold.test)]:
                 return set().union(*found)
         return set()
+
+    @functools.cached_property
+    def _attacks(self) -> list[tuple[Attack, Fold, int]]:
+        """The quickest first, since one finding is enough for another round.
+
+        The game can make neighbours among its own rows disagree, so that guess is reversed.
+        """
+        known, rng = self.train[:_MAX_KNOWN_ROWS], np.random.default_rng(self.seed)
+        mirrored = Fold(*split(rng, known, self.dataset.groups, min(len(known) / 2, _MAX_ROWS)))
+        near = [(NEIGHBOURS, Fold(known, self.test), 1), (NEIGHBOURS, mirrored, -1)]
+        others = NEIGHBOURS, LOCAL_QUADRATIC, MLP, TREES
+        return near + [(attack, Fold(self.distant, self.test), 1) for attack in others]
 
     def _label_passes(self, label: np.ndarray, errors: float, margin: float = 0) -> bool:
         scores = ((*self._score_label(label, target), goal) for target, goal in self.goals.values())
         return all(score <= goal + margin + errors * error for score, error, goal in scores)
 
     def _score_label(self, label: np.ndarray, target: Target) -> tuple[float, float]:
-        return self._score(target.evidence_from(label, self.train, target.known(self.test)), target)
+        evidence = target.evidence_from(label, self.train, target.known(self.test))
+        return self._score(evidence, target, self.test)
 
-    def _score(self, evidence: np.ndarray, target: Target) -> tuple[float, float]:
-        test = target.known(self.test)
-        return target.score(evidence, test), target.error(evidence, test, self.dataset.groups)
+    def _score(self, evidence: np.ndarray, target: Target, rows: np.ndarray) -> tuple[float, float]:
+        if not len(rows := target.known(rows)):
+            return 0.0, 0.0
+        return target.score(evidence, rows), target.error(evidence, rows, self.dataset.groups)
