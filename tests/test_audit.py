@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 
 import privjax
-from privjax.audits.report import Report, Verdict
+from privjax.audits.leak import Verdict
+from privjax.audits.report import Report
 
-ROWS = 3000
+ROWS = 5000
 
 
 @pytest.fixture
@@ -26,7 +27,10 @@ def test_noise_leaks_nothing_and_the_raw_control_does(rng):
     assert leak.verdict is Verdict.HIDDEN
     assert leak.raw > 0.95
     assert leak.certificate is None
+    assert report.verdict == "hidden"
+    assert str(report).startswith("Hidden:")
     assert "secret: no leak found" in str(report)
+    assert "either" not in str(report)
 
 
 def test_an_xor_leak_is_found_where_a_linear_attacker_sees_nothing(rng):
@@ -43,6 +47,19 @@ def test_a_leak_in_a_tiny_column_about_a_rare_class_is_found(rng):
     leak = privjax.audit(z, {"secret": secret}).private["secret"]
     assert leak.balanced_accuracy > 0.7
     assert leak.majority > 0.9
+
+
+def test_a_leak_in_the_last_digits_of_a_wide_column_is_found(rng):
+    z, secret = noise(rng), rng.integers(2, size=ROWS)
+    z[:, 0] = rng.integers(3, size=ROWS) + 1e-4 * (z[:, 0] + 4 * secret)
+    assert privjax.audit(z, {"secret": secret}).private["secret"].balanced_accuracy > 0.9
+
+
+def test_one_wild_row_does_not_blind_the_attackers(rng):
+    z, secret = noise(rng), rng.integers(2, size=ROWS)
+    z += secret[:, None]
+    z[0] = 1e30
+    assert privjax.audit(z, {"secret": secret}).private["secret"].linear_accuracy > 0.8
 
 
 def test_a_difference_in_spread_that_changes_by_cluster_is_found(rng):
@@ -78,7 +95,7 @@ def test_a_lost_task_is_called_collapsed(rng):
 
 
 def test_an_encoder_that_poisons_its_training_rows_is_caught(rng):
-    z, secret, seen = noise(rng), rng.integers(2, size=ROWS), np.arange(ROWS) < 2000
+    z, secret, seen = noise(rng), rng.integers(2, size=ROWS), np.arange(ROWS) < 3500
     z[:, 0] += np.where(seen, -2, 2) * (2 * secret - 1)
     leak = privjax.audit(z, {"secret": secret}, seen=seen).private["secret"]
     assert leak.balanced_accuracy > 0.95
@@ -111,6 +128,29 @@ def test_few_rows_are_too_few_to_tell(rng, rows):
     assert "too few rows" in report.to_html()
 
 
+def test_what_is_kept_is_measured_without_a_label(rng):
+    x, private = noise(rng) * [3, 1, 1, 1], {"secret": rng.integers(2, size=ROWS)}
+    turned = x @ np.linalg.qr(rng.normal(size=(4, 4)))[0]
+    whole, part = (privjax.audit(z, private, x=x).kept for z in (turned, x * [1, 0, 0, 0]))
+    assert min(whole.variance, whole.neighbours) > 0.99
+    assert part.variance == pytest.approx(9 / 12, abs=0.03)
+    assert part.neighbours < 0.05
+
+
+def test_a_persons_own_rows_are_no_neighbours(rng):
+    person = np.arange(ROWS) // 10
+    x, z = (noise(rng)[person] + 0.01 * noise(rng) for _ in range(2))
+    assert privjax.audit(z, {"s": person % 2}, x=x, groups=person).kept.neighbours < 0.05
+
+
+def test_an_attribute_that_few_rows_have_is_attacked_on_those(rng):
+    z, known = noise(rng), rng.random(ROWS) < 0.05
+    rare = np.where(known, (z[:, 0] > 0) ^ (z[:, 1] > 0), np.nan)
+    leak = privjax.audit(z, {"rare": rare}, rng.integers(2, size=ROWS)).private["rare"]
+    assert leak.rows == known.sum()
+    assert leak.balanced_accuracy > 0.85
+
+
 def test_only_a_discrete_code_on_unseen_rows_is_certified(rng):
     secret, seen = rng.integers(2, size=ROWS), np.arange(ROWS) < 1000
     z = np.tile(secret ^ (rng.random(ROWS) < 0.3), (4, 1)).T
@@ -129,7 +169,8 @@ def test_saved_report_is_complete_and_names_stay_text(rng, tmp_path):
     page.handle_starttag, page.handle_data = lambda tag, _: tags.append(tag), text.append
     page.feed((tmp_path / "report.html").read_text("utf-8"))
     assert name in text
-    assert "polyline" in tags
+    assert report.summary in text
+    assert tags.count("polyline") == 3  # The ROC curve, its floor, and the frontier.
     assert not {"script", "img", "link"} & set(tags)
 
 

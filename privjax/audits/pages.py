@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import jinja2
 
+from privjax.audits.leak import CURVE_FPRS
+
 
 class Dot(NamedTuple):
     """A point of the privacy-utility plane."""
@@ -36,6 +38,11 @@ class Axis(NamedTuple):
         return round(self.start + share * (self.stop - self.start), 1)
 
 
+def log_place(rate: float) -> float:
+    """Where a rate lies on a ROC plot's logarithmic axis, from 0 to 1."""
+    return 1 - math.log(max(rate, CURVE_FPRS[0])) / math.log(CURVE_FPRS[0])
+
+
 def render_audit(report: Any, sweep: Sequence[Dot] = ()) -> str:
     """The page for a `Report`, with a sweep's points on its curve if there are any."""
     dots = list(sweep) or _landmarks(report)
@@ -54,7 +61,9 @@ def render_audit(report: Any, sweep: Sequence[Dot] = ()) -> str:
     )
     templates.filters["score"] = lambda value: "–" if value is None else f"{value:.3f}"
     templates.filters["percent"] = lambda value: f"{100 * value:.1f}%"
-    return templates.get_template("report.html").render(report=report, curve=curve, swept=sweep)
+    templates.filters["log_place"] = log_place
+    page = templates.get_template("report.html")
+    return page.render(report=report, curve=curve, swept=sweep, fprs=CURVE_FPRS.tolist())
 
 
 def framed(page: str) -> str:
