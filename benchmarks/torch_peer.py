@@ -99,7 +99,7 @@ class Transport(nn.Module):
         )
         others = (label @ label.T > 0) & (residual[:, :1] != residual[:, :1].T)
         closeness = torch.where(others, (2 * z @ z.T - z.square().sum(dim=1)) / 2.5, -1e9)
-        agreement = (closeness.softmax(dim=1) @ surprise * surprise).sum(dim=1).mean()
+        agreement = (closeness.softmax(dim=1) @ surprise * surprise).mean(dim=0).abs().sum()
         return torch.cat([label, z], dim=1), move.square().mean() + agreement
 
 

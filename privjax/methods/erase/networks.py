@@ -59,7 +59,8 @@ class Transport(nn.Module):
         if is_training(self):
             self.sow("penalties", "move", jnp.mean(move**2))
             agreement = _neighbour_agreement(self.make_rng("dropout"), row, z)
-            self.sow("penalties", "neighbours", agreement @ row.mixing.mean(axis=0))
+            # Neighbours that disagree tell as much, to an attacker who reverses its guess.
+            self.sow("penalties", "neighbours", jnp.abs(agreement) @ row.mixing.mean(axis=0))
         return jnp.hstack([row.label, z])
 
 
