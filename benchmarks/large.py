@@ -6,6 +6,7 @@ The rows are noise plus a vector for each of 10 labels and for each class of two
 leak almost fully from them. `transform` is timed in turn with a plain copy to the device.
 """
 
+import functools
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -40,7 +41,8 @@ def measure(rows: int, features: int) -> dict[str, object]:
 
     (x, y, private), models = example(rows, features), []
     cold, warm = (seconds(lambda: models.append(privjax.fit(x, y, private))) for _ in range(2))
-    works = models[0].transform, lambda x: jax.device_put(x).block_until_ready()
+    encode = functools.partial(models[0].transform, allow_leak=True)
+    works = encode, lambda x: jax.device_put(x).block_until_ready()
     transform, copy = np.min([[seconds(work, x) for work in works] for _ in range(4)], axis=0)
     leaks = models[0].report.private.values()
     return {
@@ -48,6 +50,8 @@ def measure(rows: int, features: int) -> dict[str, object]:
         "features": features,
         "fit_cold_s": cold,
         "fit_warm_s": warm,
+        "verdict": models[0].report.verdict,
+        "second_try": bool(models[0].report.second_try),
         "task": models[0].report.task.accuracy,
         "raw_leak": min(leak.raw for leak in leaks),
         "over_floor": max(leak.balanced_accuracy - leak.floor for leak in leaks),

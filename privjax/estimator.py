@@ -21,6 +21,7 @@ class PrivacyEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
     Args:
       method: a recipe's name.
       settings: that recipe's arguments. The others are those of `privjax.fit`.
+      allow_leak: as in `Model.transform`. It matters only with `audit`.
 
     Attributes:
       model_: the fitted `privjax.Model`.
@@ -36,9 +37,11 @@ class PrivacyEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         steps: int | None = None,
         batch_size: int | None = None,
         audit: bool = False,
+        allow_leak: bool = False,
         random_state: int = 0,
     ) -> None:
         self.method, self.settings, self.audit = method, settings, audit
+        self.allow_leak = allow_leak
         self.steps, self.batch_size, self.random_state = steps, batch_size, random_state
 
     def fit(self, X: Any, y: Any = None, private: Any = None, groups: Any = None) -> Self:
@@ -56,12 +59,12 @@ class PrivacyEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
             batch_size=self.batch_size,
             audit=self.audit,
         )
-        self._n_features_out = self.model_.transform(x[:0]).shape[1]
+        self._n_features_out = self.model_.transform(x[:0], allow_leak=True).shape[1]
         return self
 
     def transform(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        return self.model_.transform(self._checked(X, reset=False))
+        return self.model_.transform(self._checked(X, reset=False), allow_leak=self.allow_leak)
 
     def _checked(self, x: Any, reset: bool) -> Any:
         """Tables, texts and images go to privjax as they are, and matrices by sklearn's rules."""

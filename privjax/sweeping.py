@@ -16,7 +16,7 @@ from privjax.audits.screen import screen
 from privjax.data.dataset import Dataset, Names
 from privjax.data.output import to_csv, write_folder
 from privjax.data.paths import local_path
-from privjax.fitting.fit import audit_model
+from privjax.fitting.checking import audit_model
 from privjax.fitting.many import fit_all
 from privjax.methods.recipes import from_recipe
 from privjax.model.model import Model
@@ -141,7 +141,7 @@ def sweep(
     chosen = _choose([points[at : at + len(seeds)] for at in range(0, len(points), len(seeds))])
     model, data = fits[points.index(chosen)]
     report = audit_model(model, data, visible, test, seed, progress)
-    return Sweep(points, chosen, dataclasses.replace(model, report=report))
+    return Sweep(points, chosen, model.with_report(report))
 
 
 def _choose(by_setting: list[list[Point]]) -> Point:

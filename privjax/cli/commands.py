@@ -11,6 +11,7 @@ import pandas as pd
 from absl.flags import FlagValues
 
 import privjax
+from privjax.audits.leak import Verdict
 from privjax.audits.report import Report
 from privjax.cli.inputs import decimal, read_features, read_inputs, setting_values
 from privjax.data.files import array_writer, read_table
@@ -21,7 +22,7 @@ from privjax.settings import DEFAULT_TEXT_MODEL
 from privjax.split import Server
 from privjax.training.checkpoints import discard
 
-LEAK_STATUS = 3
+STATUS = {Verdict.LEAKS: 3, Verdict.UNCLEAR: 4}
 
 
 def demo(options: FlagValues) -> None:
@@ -31,6 +32,8 @@ def demo(options: FlagValues) -> None:
 
 
 def fit(options: FlagValues) -> None:
+    if options.fail_on_leak and not options.audit:
+        raise ValueError("--fail_on_leak needs the audit; leave out --noaudit")
     values = setting_values(options)
     if several := [name for name in values if len(values[name]) > 1]:
         raise ValueError(f"fit takes one value of --{several[0]}; privjax sweep tries several")
@@ -53,14 +56,21 @@ def fit(options: FlagValues) -> None:
         model.save(options.out, overwrite=options.overwrite)
         discard(checkpoints)
         print(model.report or "Not audited.")
-        print(f"\nSaved in {options.out}. Keep it private, and share only what transform writes.")
+        advice = (
+            "It leaks, so transform will refuse to use it unless you pass --allow_leak."
+            if model.gated
+            else "Keep it private, and share only what transform writes."
+        )
+        print(f"\nSaved in {options.out}. {advice}")
+    _exit_by_verdict(options, model.report)
 
 
 def transform(options: FlagValues) -> None:
     write = array_writer(Path(options.out))
     check_free([Path(options.out)], options.overwrite)
     model = privjax.load(options.model, text_model=options.text_model)
-    z = model.transform(read_features(options, model), progress=True)
+    model.check_release(options.allow_leak)
+    z = model.transform(read_features(options, model), progress=True, allow_leak=options.allow_leak)
     write(z)
     spent = "" if model.epsilon is None else f" This spends epsilon {model.epsilon:.3f} per row."
     print(f"Wrote {len(z):,} rows of {z.shape[1]} values to {options.out}.{spent}")
@@ -69,7 +79,8 @@ def transform(options: FlagValues) -> None:
 def predict(options: FlagValues) -> None:
     check_free([Path(options.out)], options.overwrite)
     model = privjax.load(options.model, text_model=options.text_model)
-    chances = model.predict_proba(read_features(options, model), server=_server(options))
+    x, server = read_features(options, model), _server(options)
+    chances = model.predict_proba(x, server=server, allow_leak=options.allow_leak)
     assert model.classes is not None
     best = {"prediction": model.classes[chances.argmax(axis=1)], "probability": chances.max(axis=1)}
     with staged(Path(options.out)) as place:
@@ -99,8 +110,7 @@ def audit(options: FlagValues) -> None:
     if options.out:
         report.save(options.out, overwrite=options.overwrite)
     print(report)
-    if options.fail_on_leak and report.leaks:
-        sys.exit(LEAK_STATUS)
+    _exit_by_verdict(options, report)
 
 
 def sweep(options: FlagValues) -> None:
@@ -131,6 +141,11 @@ def serve(options: FlagValues) -> None:
     ) as address:
         print(f"Serving on {address}", flush=True)
         stop.wait()
+
+
+def _exit_by_verdict(options: FlagValues, report: Report | None) -> None:
+    if options.fail_on_leak and report and report.verdict in STATUS:
+        sys.exit(STATUS[report.verdict])
 
 
 def _training(options: FlagValues) -> dict[str, Any]:

@@ -43,7 +43,8 @@ FLAGS = {
     "model": Flag(_TEXT, "the folder that fit wrote"),
     "encoding": Flag(_TEXT, "a .npy, CSV or Parquet file, one row per row of data"),
     "seen": Flag(_TEXT, "a column that is 1 on the encoder's training rows, else 0"),
-    "fail_on_leak": Flag(_BOOL, "exit with status 3 if an attribute leaks", False),
+    "fail_on_leak": Flag(_BOOL, "exit with status 3 for a leak, and 4 if undecided", False),
+    "allow_leak": Flag(_BOOL, "encode although the model's audit found a leak", False),
     "method": Flag(_TEXT, "erase, bottleneck, dp_bert, ppsl, l2x_mt, leace, ...", "erase"),
     "steps": Flag(_INT, "train for exactly this many steps"),
     "batch_size": Flag(_INT, "rows per step, over all devices"),
@@ -83,20 +84,21 @@ _COLUMNS = ("categorical", *_READING)
 _ROLES = ("group", "text", "features", "drop")
 _HOSTS = ("coordinator", "processes", "process_id", "detect_cluster")
 _TRAINING = (*SETTINGS, "batch_size", "dtype", *_COLUMNS, *_HOSTS)
+_VERDICT = ("audit", "fail_on_leak")
 _CLIENT = ("token_file", "ca", "patience")
 COMMANDS = {
     "demo": Command("Hide the slant of handwritten digits, and attack the result."),
     "fit": Command(
         "Learn an encoder, and audit it on held-out rows.",
         ("data", "out"),
-        ("private", "label", *_ROLES, "image", "method", "steps", "seed", "audit", "overwrite"),
+        ("private", "label", *_ROLES, "image", "method", "steps", "seed", *_VERDICT, "overwrite"),
         (*_TRAINING, "checkpoints", "logdir", "server", *_CLIENT, "local_share"),
         out="the folder for the model and its report",
     ),
     "transform": Command(
         "Encode rows with a saved model.",
         ("model", "data", "out"),
-        ("overwrite",),
+        ("allow_leak", "overwrite"),
         _READING,
         out="a .npy, .csv or .parquet file",
     ),
@@ -104,7 +106,7 @@ COMMANDS = {
         "Predict the label with a saved model, or through a server.",
         ("model", "data", "out"),
         ("server", "overwrite"),
-        (*_READING, *_CLIENT),
+        (*_READING, *_CLIENT, "allow_leak"),
         out="a CSV file",
     ),
     "audit": Command(

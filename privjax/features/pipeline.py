@@ -60,21 +60,27 @@ class Pipeline:
         features = read(columns, dataset.x, Context(trainer.progress, trainer.checkpoints.cached))
         if isinstance(x := features.x, Sequences):
             return Pipeline(columns), dataset.with_rows(features), dataset.with_rows(x).take(train)
+        if 4 * math.prod(x.shape) <= MEMORY_BYTES:
+            features = Features(x[:], features.row_hash)
+        pipeline, training = Pipeline(columns).fit_scaler(features, dataset, train)
+        return pipeline, dataset.with_rows(features), training
 
+    def fit_scaler(
+        self, features: Features, dataset: Dataset, train: np.ndarray
+    ) -> tuple["Pipeline", Dataset]:
+        """The pipeline with its scaling, and the scaled features of the rows `train`."""
         # Rows stream if they are many and are not in memory already, or if a device lacks room.
-        size = 4 * math.prod(x.shape)
+        x, size = features.x, 4 * math.prod(features.x.shape)
         held = all(type(v) is np.ndarray and v.ndim == 2 for v in dataset.x.values())
         streams = (size > MEMORY_BYTES and not held) or not sharding.have_room(size)
-        if size <= MEMORY_BYTES:
-            features = Features(x[:], features.row_hash)
-        training = dataset.with_rows(rows.Lazy(features.x.__getitem__, x.shape))
+        training = dataset.with_rows(rows.Lazy(x.__getitem__, x.shape))
         training = training if len(train) == len(dataset) else training.take(train)
         scaler = Scaler.tempered(training.x)
         if not scaler.spread.any():
             raise ValueError("every feature is constant, so there is nothing to encode")
         scaled = rows.mapped(scaler.apply, training.x)
         training = training.with_rows(scaled if streams else rows.in_memory(scaled))
-        return Pipeline(columns, scaler), dataset.with_rows(features), training
+        return Pipeline(self.columns, scaler), training
 
     def read(self, x: Any, context: Context = _DEFAULT) -> Features:
         """The unscaled features of new rows, in any container."""

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import itertools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,13 +9,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from privjax.audits.audit import audit_dataset, audited_rows
-from privjax.audits.report import Report
 from privjax.audits.wire import audit_wire
 from privjax.data.dataset import Dataset, Names
 from privjax.features.pipeline import Pipeline
+from privjax.fitting.checking import audit_model, hide_harder
 from privjax.fitting.identity import identify_features, identify_training, noise_key
-from privjax.fitting.old_checkpoints import OldRun
+from privjax.fitting.old_checkpoints import FIRST_FORMAT, OldRun, as_classes, began_in_first_format
 from privjax.methods.method import Method
 from privjax.methods.recipes import as_method
 from privjax.model.model import Model
@@ -26,8 +24,6 @@ from privjax.split.trainer import SplitTrainer
 from privjax.split.transport import Server
 from privjax.training.checkpoints import Checkpoints
 from privjax.training.trainer import Trainer
-
-_SELECTION_SHOWN = 20
 
 
 def fit(
@@ -57,8 +53,8 @@ def fit(
         paths; or a table. A table's column that has the name of the label, an attribute or the
         groups is not a feature.
       y: the task's class labels. `erase` and `leace` also work without.
-      private: each attribute's values by name. None and NaN are missing. Numbers with more than
-        20 distinct values count as continuous, and are cut into five ranges.
+      private: each attribute's values by name. None and NaN are missing. Numbers and dates
+        with more than 20 distinct values are ordered, and training cuts them into five ranges.
       method: from `privjax.methods`, or a recipe's name. The default is "erase".
       groups: who or what each row belongs to. A group is never split by holding rows out.
       text: the table's columns of raw text.
@@ -68,7 +64,8 @@ def fit(
       steps: train for exactly this many steps, and not as long as the method chooses.
       batch_size: rows per step over all devices, if not the method's own.
       dtype: "bfloat16" trains dense and convolutional layers in that. All else stays float32.
-      audit: hold out a fifth of the rows and audit the encoding on them, as `model.report`.
+      audit: hold out a fifth of the rows and audit the encoding on them, as `model.report`. If
+        `erase` leaks there, it is fitted once more to hide harder, and audited on another fifth.
       server: "HOST:PORT" or a `privjax.split.Server`, which then trains the task head.
       checkpoints: a folder from which the same call resumes if it is interrupted.
       logdir: a folder for losses that TensorBoard reads.
@@ -79,7 +76,11 @@ def fit(
       FloatingPointError: if training diverged.
       ConnectionError: if the server stays silent.
     """
-    dataset, method = Dataset.of(x, y, private, groups, text, image), as_method(method or "erase")
+    # Checkpoints from before dates were ordered and repeats were joined go on as they began.
+    old = began_in_first_format(checkpoints)
+    dataset = Dataset.of(x, y, as_classes(private) if old else private, groups, text, image)
+    dataset = dataset.for_audit() if audit and not old else dataset
+    method = as_method(method or "erase")
     method.check(dataset)
     options = {"progress": progress, "logdir": logdir, "attributes": list(dataset.private)}
     trainer = Trainer.of(seed, steps, batch_size, dtype, **options)
@@ -94,9 +95,10 @@ def fit(
     identity |= identify_training(method, trainer)
     # A server does not change the model, but it holds a part of the progress.
     share = server.local_share if server else None
-    old = OldRun(dataset, pipeline, method, trainer, str(text_model), audit, share)
+    run = identity | {"server": repr(share)} | (FIRST_FORMAT if old else {})
+    old_run = OldRun(dataset, pipeline, method, trainer, str(text_model), audit, share)
     with (
-        Checkpoints(checkpoints, identity | {"server": repr(share)}, old.differences) as kept,
+        Checkpoints(checkpoints, run, old_run.differences) as kept,
         Client(server, kept) if server else contextlib.nullcontext() as client,
     ):
         trainer = dataclasses.replace(trainer, checkpoints=kept)
@@ -112,17 +114,6 @@ def fit(
     if client and client.rows_sent is not None:
         traffic = client.rows_sent, client.traffic["z"], client.traffic["gradient"]
         report = dataclasses.replace(report, **audit_wire(*traffic, training, seed))
-    return dataclasses.replace(model, report=report)
-
-
-def audit_model(
-    model: Model, features: Dataset, seen: np.ndarray, held: np.ndarray, seed: int, progress: bool
-) -> Report:
-    """Audit on the `held` rows. Attackers also learn from those `seen` in fitting."""
-    rows = audited_rows(features, seen, held, seed)
-    part = features.take(rows)
-    encoded, x = part.with_rows(model.encode(part.x)), part.x.vectors()
-    x = model.pipeline.scale(x) if len(model.columns) > 1 else x  # Each has units of its own.
-    report = audit_dataset(encoded, x, np.isin(rows, seen), seed, progress)
-    selection = itertools.islice(model.selection(features.x[held]).items(), _SELECTION_SHOWN)
-    return dataclasses.replace(report, selection=dict(selection), epsilon=model.epsilon)
+    model = model.with_report(report)
+    # A second try through a server would send it more traffic than the report covers.
+    return model if client else hide_harder(model, dataset, features, held, trainer, identity)

@@ -10,7 +10,10 @@ import numpy as np
 import pandas as pd
 from flax import serialization
 
+from privjax.data.cells import as_times
+from privjax.data.containers import columns_of, is_table
 from privjax.data.dataset import Dataset
+from privjax.data.paths import local_path
 from privjax.data.rows import blocks
 from privjax.data.table import rows_of
 from privjax.features.pipeline import Pipeline
@@ -19,10 +22,28 @@ from privjax.methods.method import Method
 from privjax.training.checkpoints import RUN
 from privjax.training.trainer import Trainer
 
+FIRST_FORMAT = {"began in": "format 1"}  # The mark of such a run, once its folder is upgraded.
 _METHOD_FIELDS = ("gamma", "task_weight", "steps", "batch_size", "averaged", "reading")
 _LATER_FIELDS = ("optimizer", "adversary_optimizer", "window")
 _TEXTS_COMPARED = 64
 _ROUNDING = 0.03  # Of a sentence vector's length. Its matrix products take bfloat16.
+
+
+def began_in_first_format(folder: str | Path | None) -> bool:
+    if folder is None or not (file := local_path(folder) / RUN).is_file():
+        return False
+    saved = serialization.msgpack_restore(file.read_bytes())
+    return "format" not in saved or FIRST_FORMAT.keys() <= saved.keys()
+
+
+def as_classes(private: Any) -> Any:
+    """The attributes as that version read them, with a class for each date."""
+    if not is_table(private):
+        return private
+    columns = columns_of(private)
+    found = {name: pd.Series(np.ravel(values)).infer_objects() for name, values in columns.items()}
+    dates = [name for name, values in found.items() if as_times(values) is not None]
+    return columns | {name: found[name].astype("category") for name in dates}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import numpy as np
@@ -57,6 +57,9 @@ class Method:
       settings: that recipe's arguments.
     """
 
+    GATED: ClassVar[bool] = False
+    """It promises to hide, so a model whose audit finds a leak releases nothing unless told to."""
+
     players: Players
     gamma: Gamma = 0.0
     task_weight: float | None = 1.0
@@ -80,6 +83,10 @@ class Method:
         steps = range(trainer.steps or self.steps)
         state = trainer.train(game, self.weights(list(dataset.private)), batches, steps)
         return Params.of(constants, state)
+
+    def harder(self, advantage: float) -> "Method | None":
+        """A method for a second try, after one whose report had this `advantage`."""
+        return None
 
     def apply(self, params: Params, x: Any, key: jax.Array, **options: Any) -> Any:
         """Encode a batch of scaled rows, with noise from `key`. The `options` go to Flax."""

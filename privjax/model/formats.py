@@ -23,7 +23,8 @@ class Saved(NamedTuple):
 
     Attributes:
       manifest: "method" and "settings", a recipe's name or null and its arguments; "columns", a
-        `Featurizer.state` each; "classes"; "private"; "epsilon"; and "report".
+        `Featurizer.state` each; "classes"; "private"; "epsilon"; "report"; and "gated", which
+        is false if absent.
       arrays: "constants", "encoder" and "head", nested as Flax names them; "noise_key"; "scaler",
         with "centre" and "spread"; and "columns", the weights of any column by its index.
     """

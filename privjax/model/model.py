@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from privjax import sharding
+from privjax.audits.leak import Verdict
 from privjax.audits.report import Report
 from privjax.data.dataset import Dataset
 from privjax.data.output import write_folder
@@ -46,6 +47,8 @@ class Model:
       classes: the task labels, in the order of `predict_proba`'s columns; None without a task.
       private: the names of the attributes that it was trained to hide.
       report: the audit on held-out rows; None after `fit(audit=False)`.
+      gated: the method promises to hide and the report says "leaks", so no encoding is given out
+        without `allow_leak=True`.
     """
 
     method: Method
@@ -55,6 +58,7 @@ class Model:
     private: list[str]
     noise_key: np.ndarray
     report: Report | None = None
+    gated: bool = False
 
     @classmethod
     def of(
@@ -67,6 +71,20 @@ class Model:
     ) -> "Model":
         classes = None if dataset.label is None else dataset.label.classes
         return cls(method, params, pipeline, classes, list(dataset.private), key)
+
+    def with_report(self, report: Report) -> "Model":
+        gated = self.method.GATED and report.verdict is Verdict.LEAKS
+        return dataclasses.replace(self, report=report, gated=gated)
+
+    def check_release(self, allow_leak: bool) -> None:
+        """Raise a `ValueError` if this model may give out no encoding."""
+        if self.gated and not allow_leak:
+            assert self.report
+            raise ValueError(
+                f"this model's own audit found a leak ({'; '.join(self.report.leaks)}), so it "
+                "encodes nothing. Read its report, and pass allow_leak=True (--allow_leak) if you "
+                "accept that."
+            )
 
     @property
     def columns(self) -> list[Featurizer]:
@@ -84,19 +102,24 @@ class Model:
             return None
         return min(float(encoder.apply(self.params.encoder, method="epsilon")), encoder.cap)  # type: ignore[arg-type]
 
-    def transform(self, x: Any, *, progress: bool = False) -> np.ndarray:
+    def transform(self, x: Any, *, progress: bool = False, allow_leak: bool = False) -> np.ndarray:
         """Encode rows, as float32. No labels are needed.
 
         A row always gets the same encoding, unless the model has an `epsilon`: then every call
         draws secure noise afresh.
+
+        Raises:
+          ValueError: if the model is `gated`, unless `allow_leak` is set.
         """
+        self.check_release(allow_leak)
         return self.encode(self._read(x, progress))
 
-    def apply(self, x: jax.typing.ArrayLike) -> jax.Array:
+    def apply(self, x: jax.typing.ArrayLike, *, allow_leak: bool = False) -> jax.Array:
         """`transform` of a matrix of numbers as a pure function, for `jit`, `vmap` and `grad`.
 
         It does not check the values, and works in float32 unless JAX has 64 bits enabled.
         """
+        self.check_release(allow_leak)
         if self.epsilon is not None:
             raise ValueError("a differentially private release needs secure noise; use transform")
         if not all(isinstance(column, Numbers) for column in self.columns):
@@ -111,11 +134,17 @@ class Model:
         return z.reshape(*x.shape[:-1], z.shape[1])
 
     def encode(self, features: Features) -> np.ndarray:
-        """`transform`, for rows that have been read already."""
+        """The encoding of rows that have been read already. It is for audits, and has no gate."""
         return self._map(self._restore, features)
 
-    def predict_proba(self, x: Any, *, server: Server | str | None = None) -> np.ndarray:
-        """The probability of each of `classes`, from the encoding alone; by `server` if given."""
+    def predict_proba(
+        self, x: Any, *, server: Server | str | None = None, allow_leak: bool = False
+    ) -> np.ndarray:
+        """The probability of each of `classes`, from the encoding alone.
+
+        A `server` is sent the encoding, so `allow_leak` then applies as in `transform`.
+        """
+        self.check_release(allow_leak or not server)
         if self.classes is None:
             raise ValueError("this model was fitted without a label, so it predicts nothing")
         features, head = self._read(x), self.params.head
@@ -123,9 +152,12 @@ class Model:
             return client.predict(server, self.classes, self._map(np.asarray, features))
         return self._map(lambda z: np.asarray(probabilities(self._game, head, z)), features)
 
-    def predict(self, x: Any, *, server: Server | str | None = None) -> np.ndarray:
+    def predict(
+        self, x: Any, *, server: Server | str | None = None, allow_leak: bool = False
+    ) -> np.ndarray:
         """The likeliest label of each row, as one of the values that `fit` was given."""
-        return np.asarray(self.classes)[self.predict_proba(x, server=server).argmax(axis=1)]
+        chances = self.predict_proba(x, server=server, allow_leak=allow_leak)
+        return np.asarray(self.classes)[chances.argmax(axis=1)]
 
     def selection(self, features: Features) -> dict[str, float]:
         """Each feature's mean mask weight, largest first; empty if the encoder has no mask."""
@@ -158,6 +190,7 @@ class Model:
             "classes": None if self.classes is None else list(map(_as_json, self.classes.tolist())),
             "private": self.private,
             "report": self.report and self.report.to_dict(),
+            "gated": self.gated,
         }
         reports = self.report.files() if self.report else dict.fromkeys(Report.FILES)
         files = formats.write(formats.Saved(manifest, arrays))
@@ -232,6 +265,7 @@ def load(
         private=manifest["private"],
         noise_key=arrays["noise_key"],
         report=manifest["report"] and Report.from_dict(manifest["report"]),
+        gated=manifest.get("gated", False),
     )
 
 

@@ -12,7 +12,7 @@ from privjax.data.dataset import Dataset
 from privjax.data.rows import Lazy, sample
 from privjax.game import Players, State, Weights
 from privjax.methods.erase.networks import QuadraticMlp, Summary, Transport
-from privjax.methods.erase.preprocessing import fit_summary, impute, summarise
+from privjax.methods.erase.preprocessing import fit_summary, impute, summarise, with_tails
 from privjax.methods.method import Constants, Method, Params
 from privjax.methods.recipes import recipe
 from privjax.optimizers import Variables, adamw
@@ -25,6 +25,8 @@ _ALLOWANCE = 0.005
 _NOISE = 0.35  # In the first round, against coordinates of unit mean square.
 _MIXING = 3.0  # The first round's weight on neighbours whose attributes are predicted alike.
 _MAX_ROUNDS = 20
+_MAX_ALLOWANCE_TO_RETRY = 0.02
+_HARMLESS_ADVANTAGE, _CAUTIONS = 0.05, (2, 6)  # A leak falls about as the noise rises.
 _STEPS_PER_ROUND = 300
 _ROWS_WANTED = (4000, 20_000)  # As many labelled rows as there are rows, within these bounds.
 
@@ -68,8 +70,20 @@ def erase(*, allowance: float = _ALLOWANCE, width: int = 32) -> Method:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Erase(Method):
+    """Its `caution` is above 1 in a second try, and multiplies the noise."""
+
+    GATED = True
+
     allowance: float
     width: int
+    caution: float = 1.0
+
+    def harder(self, advantage: float) -> "Erase | None":
+        """With more noise and less allowed, unless the user has allowed a leak that audits find."""
+        if self.allowance > _MAX_ALLOWANCE_TO_RETRY:
+            return None
+        caution = float(np.clip(advantage / _HARMLESS_ADVANTAGE, *_CAUTIONS))
+        return dataclasses.replace(self, allowance=min(self.allowance, 0), caution=caution)
 
     def configure(self, classes: int) -> Players:
         """Tell the adversary how many of z's columns are the predicted label."""
@@ -85,6 +99,7 @@ class Erase(Method):
         # Only the game streams. The probes and the checks use as many rows as fit in memory.
         seed = trainer.seed
         assert isinstance(seed, int)
+        dataset = with_tails(dataset) if self.caution > 1 else dataset
         streams, rows = isinstance(dataset.x, Lazy), sample(dataset.x, seed)
         known = dataset.take(rows) if streams else dataset
         held = Validation.of(known.with_rows(jax.device_put(known.x[:])), self.allowance, seed)
@@ -159,7 +174,7 @@ class _Schedule:
         labelled = min((target.codes >= 0).sum() for target in dataset.private.values())
         caution = max(np.clip(len(dataset), *_ROWS_WANTED) / max(labelled, 1), 1) ** (2 / 3)
         weights = method.weights(list(dataset.private))
-        return cls(weights, dataset.sizes[1], ease, _NOISE * caution * ease**0.5)
+        return cls(weights, dataset.sizes[1], ease, _NOISE * method.caution * caution * ease**0.5)
 
     @property
     def failed(self) -> np.ndarray:
