@@ -2,8 +2,8 @@
 
     python -m benchmarks.privacy --case=morpho.npz --method=erase --seed=0
 
-A case holds `x`, `label`, `private_*`, `side` and `split`. Only rows with `split == 0` are fitted
-on, and `side`, a second task, is never shown to `fit`.
+A case holds `x`, `private_*` and `split`, and may hold `label`, `side` and `group`. Only rows with
+`split == 0` are fitted on, and `side`, a second task, is never shown to `fit`.
 """
 
 import json
@@ -28,7 +28,8 @@ OUT = flags.DEFINE_string("out", None, "a .npy file for the encoding of every ro
 
 def main(argv: Sequence[str]) -> None:
     case = dict(np.load(CASE.value))
-    x, y, seen = case["x"], case["label"], case["split"] == 0
+    x, seen, groups = case["x"], case["split"] == 0, case.get("group", np.arange(len(case["x"])))
+    y = case.get("label") if LABEL.value else None
     names = PRIVATE.value or [key[8:] for key in case if key.startswith("private_")]
     private = {name: case[f"private_{name}"] for name in names}
     shown = np.random.default_rng(0).random(len(x)) < LABELLED.value
@@ -37,20 +38,19 @@ def main(argv: Sequence[str]) -> None:
     if METHOD.value != "raw":
         fit, method = privjax.fit, getattr(privjax.methods, METHOD.value)
         known = {name: np.where(shown, values, np.nan)[seen] for name, values in private.items()}
-        label, method = y[seen] if LABEL.value else None, method(**json.loads(SETTINGS.value))
+        label, method = None if y is None else y[seen], method(**json.loads(SETTINGS.value))
         start = time.perf_counter()
-        model = fit(x[seen], label, known, method=method, seed=SEED.value, audit=False)
+        options = {"method": method, "groups": groups[seen], "seed": SEED.value, "audit": False}
+        model = fit(x[seen], label, known, **options)
         seconds, z = time.perf_counter() - start, model.transform(x)
     if OUT.value:
         np.save(OUT.value, z)
 
-    report = privjax.audit(z, private, y if LABEL.value else None, seen=seen)
-    side = privjax.audit(z, {"side": case["side"]}, seen=seen).private["side"]
-    result = {
-        "case": Path(CASE.value).stem,
-        "fit_seconds": round(seconds, 1),
-        "side": side.balanced_accuracy,
-    }
+    report = privjax.audit(z, private, y, x=x, groups=groups, seen=seen)
+    result = {"case": Path(CASE.value).stem, "fit_seconds": round(seconds, 1)}
+    if "side" in case:
+        side = privjax.audit(z, private, case["side"], groups=groups, seen=seen).task
+        result["side"] = side.balanced_accuracy
     print(json.dumps(result | report.to_dict()))
 
 
