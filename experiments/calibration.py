@@ -8,6 +8,8 @@ goes with the attribute. With groups, a person has 1 to 7 rows, which share half
     none      nothing but the label
     average   a shift, with which the best attacker on a row gains 5 points of balanced accuracy
     exposed   2% of one class lie 8 deviations away, and the rest give nothing away
+    faint     the same at 4 deviations, which is hard to learn from a few people
+    xor       5 points, but only in whether two coordinates have the same sign
 
 The populations of "decided" have 5,000 independent rows and no leak.
 """
@@ -24,10 +26,10 @@ from tabulate import tabulate
 
 import privjax
 
-KINDS = ("none", "average", "exposed")
+KINDS = ("none", "average", "exposed", "faint", "xor")
 PEOPLE, WIDTHS = (500, 1000, 2000, 3000, 5000, 10_000), (4, 16, 64)
 SHARES = ((0.5, 0.5), (0.7, 0.3), (0.4, 0.35, 0.25))
-GAIN, EXPOSED, DISTANCE = 0.05, 0.02, 8.0
+GAIN, EXPOSED, DISTANCES = 0.05, 0.02, {"exposed": 8.0, "faint": 4.0}
 
 
 def population(kind: str, grouped: bool, seed: int) -> dict[str, Any]:
@@ -43,13 +45,16 @@ def population(kind: str, grouped: bool, seed: int) -> dict[str, Any]:
 
     if kind == "average":
         z[:, 0] += _shift(len(shares)) * last[person]
-    if kind == "exposed":
+    if kind in DISTANCES:
         chosen = rng.choice(np.flatnonzero(last), round(EXPOSED * last.sum()), replace=False)
-        z[:, 0] += DISTANCE * np.isin(person, chosen)
-    label = None
+        z[:, 0] += DISTANCES[kind] * np.isin(person, chosen)
+    if kind == "xor":
+        alike = rng.random(len(z)) < 0.5 + len(shares) * GAIN * last[person]
+        z[:, 0] = np.abs(z[:, 0]) * np.sign(z[:, 2]) * np.where(alike, 1, -1)
     # Beside a label's floor a shift would add less than `GAIN`, so there the label says nothing.
+    label, tie = None, 0.0 if kind in ("average", "xor") else 0.3
     if rng.random() < 0.5:
-        label = (rng.random(people) < 0.5 + (kind != "average") * 0.3 * (last - 0.5))[person]
+        label = (rng.random(people) < 0.5 + tie * (last - 0.5))[person]
         z[:, 1] += 4 * label
     rotation = np.linalg.qr(rng.normal(size=(width, width)))[0]
     groups = person if grouped else None

@@ -55,6 +55,12 @@ def test_a_leak_in_the_last_digits_of_a_wide_column_is_found(rng):
     assert privjax.audit(z, {"secret": secret}).private["secret"].balanced_accuracy > 0.9
 
 
+def test_a_few_people_at_the_edge_of_one_column_among_many_are_found(rng):
+    z, secret = rng.normal(size=(ROWS, 32)), rng.integers(2, size=ROWS)
+    z[np.flatnonzero(secret)[:75], 7] += 4.5
+    assert privjax.audit(z, {"secret": secret}).private["secret"].classes["1"].verdict == "leaks"
+
+
 def test_one_wild_row_does_not_blind_the_attackers(rng):
     z, secret = noise(rng), rng.integers(2, size=ROWS)
     z += secret[:, None]

@@ -97,6 +97,7 @@ def label_alone(label: np.ndarray) -> Attack:
 
 LINEAR = Attack("linear", _linear)
 MLP = mlp((128, 128))
-TREES = Attack("trees", boosted_trees)
+TREES = Attack("trees", functools.partial(boosted_trees, False))
+STUMPS = Attack("stumps", functools.partial(boosted_trees, True))
 NEIGHBOURS = Attack("neighbours", _neighbours)
 LOCAL_QUADRATIC = Attack("local quadratic", local_quadratic)

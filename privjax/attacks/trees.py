@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
@@ -18,8 +19,9 @@ _THREADS = ThreadpoolController()
 
 
 def boosted_trees(
-    suite: AttackSuite, labels: SoftLabels, folds: Sequence[Fold]
+    stumps: bool, suite: AttackSuite, labels: SoftLabels, folds: Sequence[Fold]
 ) -> list[np.ndarray]:
+    """A few `stumps` find a cut with a handful of people beyond it, whom many trees would blur."""
     found, typical = [], sample(suite.z)
     binned = functools.cache(lambda column: _binned(suite.z[:, column], typical[:, column]))
     # Trees this small spend their time waiting for threads, and other attacks can use the cores.
@@ -30,7 +32,9 @@ def boosted_trees(
             for classes, strength in zip(labels.columns, telling, strict=True):
                 chosen = np.column_stack(list(map(binned, np.argsort(-strength)[:_MAX_COLUMNS])))
                 known = values[:, classes].any(axis=1)
-                parts.append(_boost(chosen[train[known]], chosen[test], values[:, classes][known]))
+                parts.append(
+                    _boost(chosen[train[known]], chosen[test], values[:, classes][known], stumps)
+                )
             found.append(np.hstack(parts))
     return found
 
@@ -51,19 +55,28 @@ def _binned(column: np.ndarray, typical: np.ndarray) -> np.ndarray:
     return (quantile + np.rint(5 * np.arcsinh(column))).astype(np.int8)
 
 
-def _boost(train: np.ndarray, test: np.ndarray, values: np.ndarray) -> np.ndarray:
+def _options(stumps: bool, rows: int, classes: int) -> dict[str, Any]:
+    rounds = 2 if stumps else int(np.clip(_TREES // classes, _MIN_ROUNDS, _MAX_ROUNDS))
+    return {
+        "max_iter": rounds,
+        "learning_rate": min(5 / rounds, 0.5),
+        "max_leaf_nodes": 2 if stumps else int(np.clip(rows // _ROWS_PER_LEAF, 8, 48)),
+        "l2_regularization": 1 if stumps else 10,
+        "min_samples_leaf": 5,
+        "early_stopping": False,
+    }
+
+
+def _boost(train: np.ndarray, test: np.ndarray, values: np.ndarray, stumps: bool) -> np.ndarray:
     probabilities = np.zeros((len(test), values.shape[1]), np.float32)
     if not 2 <= (classes := values.any(axis=0).sum()) <= len(train) / 2:
         return probabilities + values.sum(axis=0) / max(len(train), 1)
-    rounds = int(np.clip(_TREES // classes, _MIN_ROUNDS, _MAX_ROUNDS))
-    leaves = int(np.clip(len(train) // _ROWS_PER_LEAF, 8, 48))
-    options = {"max_iter": rounds, "learning_rate": min(5 / rounds, 0.5), "max_leaf_nodes": leaves}
-    options |= {"min_samples_leaf": 5, "l2_regularization": 10, "max_bins": 127}
+    options = _options(stumps, len(train), classes)
     if (values % 1).any():  # A rank.
-        regressor = HistGradientBoostingRegressor(early_stopping=False, **options)
+        regressor = HistGradientBoostingRegressor(**options)
         rank = regressor.fit(train, values[:, 1]).predict(test).clip(0, 1)
         return np.column_stack([1 - rank, rank])
-    model = HistGradientBoostingClassifier(early_stopping=False, **options)
+    model = HistGradientBoostingClassifier(**options)
     model.fit(train, values.argmax(axis=1))
     probabilities[:, model.classes_] = model.predict_proba(test)
     return probabilities

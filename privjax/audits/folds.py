@@ -7,9 +7,23 @@ import numpy as np
 
 from privjax.attacks.suite import Fold
 from privjax.data.dataset import Dataset
+from privjax.data.splits import thin
 
+_MAX_UNSEEN_ROWS, _MAX_SEEN_ROWS = 250_000, 100_000
+_MAX_EVIDENCE, _MIN_ROOM = 2**23, 10_000  # Each attacker has a number per row and class.
 _MAX_TRAIN_ROWS = 100_000
 _ROWS_FOR_TWO_FOLDS = 40_000
+
+
+def audited_rows(dataset: Dataset, seen: np.ndarray, unseen: np.ndarray, seed: int) -> np.ndarray:
+    """As many of both kinds of rows as an audit takes, with a preference for known attributes."""
+    rng, chosen = np.random.default_rng([seed, 3]), []
+    known = np.any([0 * dataset.groups, *(t.codes >= 0 for t in dataset.private.values())], axis=0)
+    room = max(_MAX_EVIDENCE // (1 + dataset.sizes[0] + sum(dataset.sizes[1])), _MIN_ROOM)
+    for rows, size in ((seen, min(_MAX_SEEN_ROWS, room)), (unseen, min(_MAX_UNSEEN_ROWS, room))):
+        rows = rows[known[rows]] if len(rows) > size and known[rows].any() else rows
+        chosen.append(thin(rng, rows, dataset.groups, size))
+    return np.union1d(*chosen)
 
 
 class Scheme(enum.Enum):

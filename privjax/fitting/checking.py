@@ -6,7 +6,8 @@ import itertools
 import numpy as np
 
 from privjax import sharding
-from privjax.audits.audit import audit_dataset, audited_rows
+from privjax.audits.folds import audited_rows
+from privjax.audits.full import audit_dataset
 from privjax.audits.report import Report
 from privjax.data.dataset import Dataset
 from privjax.fitting.identity import Identity, noise_key
@@ -49,13 +50,13 @@ def hide_harder(
     seed = trainer.seed
     assert model.report and isinstance(seed, int)
     first, rows = model.report, np.arange(len(dataset))
+    # In twentieths, so that rounding on another device seldom changes the second try.
     advantage = float(sharding.broadcast(np.ceil(np.float32(20 * first.advantage)))) / 20
     if not (method := advantage and model.method.harder(advantage)):
         return model
     others = np.setdiff1d(rows, held)
-    fresh = dataset.hold_out(others, seed + 1, len(held) / len(others))[1]
+    fresh = dataset.hold_out(others, seed, len(held) / len(others))[1]
     train, identity = np.setdiff1d(rows, fresh), identity | {"second try": repr(advantage)}
-    # On other devices the advantage may differ, and the second try then starts anew.
     folder = trainer.checkpoints.folder and trainer.checkpoints.path(f"second try {advantage:g}")
     with Checkpoints(folder, identity) as kept:
         trainer = dataclasses.replace(trainer, checkpoints=kept, name="second fit")
