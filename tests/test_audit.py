@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 import privjax
+from privjax.attacks.attackers import LINEAR, RIDGE
+from privjax.attacks.suite import AttackSuite, Fold
 from privjax.audits.leak import Verdict
 from privjax.audits.report import Report
 
@@ -59,6 +61,18 @@ def test_a_few_people_at_the_edge_of_one_column_among_many_are_found(rng):
     z, secret = rng.normal(size=(ROWS, 32)), rng.integers(2, size=ROWS)
     z[np.flatnonzero(secret)[:75], 7] += 4.5
     assert privjax.audit(z, {"secret": secret}).private["secret"].classes["1"].verdict == "leaks"
+
+
+def test_a_faint_leak_in_many_dimensions_is_found_from_few_rows(rng):
+    secret, topics = rng.integers(2, size=600), rng.normal(size=(600, 4))
+    topics[:, 0] += 0.8 * secret
+    z = topics @ rng.normal(size=(4, 300)) + rng.normal(size=(600, 300))
+    suite, fold = AttackSuite(z, np.arange(600), 0), Fold(np.arange(300), np.arange(300, 600))
+    linear, ridge = (
+        (suite.run(attack, [np.eye(2)[secret]], [fold])[0][0].argmax(axis=1) == secret[300:]).mean()
+        for attack in (LINEAR, RIDGE)
+    )
+    assert ridge > max(linear, 0.6)
 
 
 def test_one_wild_row_does_not_blind_the_attackers(rng):

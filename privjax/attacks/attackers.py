@@ -20,6 +20,7 @@ from privjax.losses import SoftLabels
 _LINEAR_ITERATIONS = 30
 _LINEAR_VALUES = 2**25  # Folds go together while their logits are fewer.
 _CPU_STACK, _MAX_STACK = 2, 16  # Of MLPs. A CPU is fastest while they stay in its cache.
+_EXPECTED_R2 = 0.1  # Of a faint leak. It sets the prior on the ridge's weights.
 _STOPPING_ROWS = 2048
 _NEIGHBOURS, _MAX_POOL = 100, 2**15
 
@@ -39,6 +40,22 @@ def _linear(suite: AttackSuite, labels: SoftLabels, folds: Sequence[Fold]) -> li
         )
         fitted = np.asarray(fitted).reshape(values.shape)
         found += [fitted[fold.test, at] for at, fold in enumerate(part)]
+    return found
+
+
+def _ridge(suite: AttackSuite, labels: SoftLabels, folds: Sequence[Fold]) -> list[np.ndarray]:
+    """Least squares for a faint leak, which logistic regression overfits when rows are few.
+
+    A fold's Gram matrix is taken to be its share of the whole one.
+    """
+    (values, axes), (rows, width) = suite.spectrum, suite.z.shape
+    known, found = labels.values @ labels.owner @ labels.owner.T, []
+    for train, test in folds:
+        mean, residual = prior(labels, train), np.zeros_like(known)
+        residual[train] = labels.values[train] - mean * known[train]
+        shrunk = np.outer(values, known[train].sum(axis=0) / rows) + width / _EXPECTED_R2
+        weights = axes @ (axes.T @ (suite.z.T @ residual) / shrunk)
+        found.append(shares(labels, np.maximum(mean + suite.z[test] @ weights, mean / 20)))
     return found
 
 
@@ -96,6 +113,7 @@ def label_alone(label: np.ndarray) -> Attack:
 
 
 LINEAR = Attack("linear", _linear)
+RIDGE = Attack("ridge", _ridge)
 MLP = mlp((128, 128))
 TREES = Attack("trees", functools.partial(boosted_trees, False))
 STUMPS = Attack("stumps", functools.partial(boosted_trees, True))

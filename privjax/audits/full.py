@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 from sklearn.metrics import f1_score
 
 from privjax import metrics
-from privjax.attacks.attackers import LINEAR, LOCAL_QUADRATIC, MLP, NEIGHBOURS, STUMPS, TREES
+from privjax.attacks.attackers import LINEAR, LOCAL_QUADRATIC, MLP, NEIGHBOURS, RIDGE, STUMPS, TREES
 from privjax.audits.auditor import Auditor, map_evidence, workers
 from privjax.audits.folds import Folds, Scheme
 from privjax.audits.kept import kept
@@ -22,7 +22,7 @@ from privjax.audits.verdicts import ALPHA, Attacked, Decision, decide
 from privjax.data.dataset import Dataset
 from privjax.data.targets import Target
 
-_ENSEMBLE = (LINEAR, MLP, TREES, NEIGHBOURS)
+_ENSEMBLE = (LINEAR, RIDGE, MLP, TREES, NEIGHBOURS)
 _TASK = None  # The label's key among the targets.
 
 
@@ -43,6 +43,7 @@ def audit_dataset(
         auditor.start(LINEAR, labelled, list(Scheme))
         auditor.start(LOCAL_QUADRATIC, private)
         auditor.start(STUMPS, private)
+        auditor.start(RIDGE, private)
         auditor.start_floor(paired)
         pooled = Pooled(auditor, submit)
         raw = None if x is None else Auditor(encoded.with_rows(x), folds, seed, submit)
@@ -114,7 +115,7 @@ def _controlled(decision: Decision, auditor: Auditor, raw: Auditor | None, alpha
         return decision.against(decide(attacked, alpha, 0))
 
     if (leak := compared()).exceeds_input and TREES.name not in raw.evidence(name):
-        for attack in (TREES, NEIGHBOURS, LOCAL_QUADRATIC, STUMPS):
+        for attack in (TREES, NEIGHBOURS, LOCAL_QUADRATIC, STUMPS, RIDGE):
             raw.start(attack, private)
         return compared()
     return leak
