@@ -17,6 +17,9 @@ _SHARE = 0.15
 _MAX_ROWS = 8000
 _MAX_KNOWN_ROWS = 50_000
 _TOLERANCE = 0.01  # No goal is closer to chance than this.
+# Held-out rows only hint at what a later attacker gets. Training rows are measured themselves, so
+# they may leak up to about what the audit lets pass.
+_MIRROR_SLACK = 0.015
 _TEMPERATURES = np.geomspace(0.05, 1000, 100)
 
 
@@ -93,29 +96,32 @@ class Validation:
         released = (label @ np.arange(label.shape[1])).astype(int)
         by_label = {n: self._score_label(released, t)[0] for n, (t, _) in self.goals.items()}
 
-        def succeeds(names: tuple[str, ...], evidence: np.ndarray, rows: np.ndarray) -> bool:
+        def succeeds(
+            names: tuple[str, ...], run: np.ndarray, rows: np.ndarray, mirror: bool
+        ) -> bool:
             target, goal = self.goals[names]
-            score, error = self._score(evidence[target.codes[rows] >= 0], target, rows)
-            return score > max(goal, by_label[names]) + errors * error
+            evidence = run[target.codes[rows] >= 0]
+            score, error = self._score(-evidence if mirror else evidence, target, rows)
+            return score > max(goal, by_label[names]) + errors * error + mirror * _MIRROR_SLACK
 
-        for size, (attack, fold, sign) in itertools.product((1, 2), self._attacks):
+        for size, (attack, fold, mirror) in itertools.product((1, 2), self._attacks):
             tried = {n: t.soft_labels[0] for n, (t, _) in self.goals.items() if len(n) == size}
             runs = zip(tried, suite.run(attack, list(tried.values()), [fold]), strict=True)
-            if found := [names for names, [run] in runs if succeeds(names, sign * run, fold.test)]:
+            if found := [names for names, [run] in runs if succeeds(names, run, fold.test, mirror)]:
                 return set().union(*found)
         return set()
 
     @functools.cached_property
-    def _attacks(self) -> list[tuple[Attack, Fold, int]]:
+    def _attacks(self) -> list[tuple[Attack, Fold, bool]]:
         """The quickest first, since one finding is enough for another round.
 
         The game can make neighbours among its own rows disagree, so that guess is reversed.
         """
         known, rng = self.train[:_MAX_KNOWN_ROWS], np.random.default_rng(self.seed)
         mirrored = Fold(*split(rng, known, self.dataset.groups, min(len(known) / 2, _MAX_ROWS)))
-        near = [(NEIGHBOURS, Fold(known, self.test), 1), (NEIGHBOURS, mirrored, -1)]
+        near = [(NEIGHBOURS, Fold(known, self.test), False), (NEIGHBOURS, mirrored, True)]
         others = NEIGHBOURS, LOCAL_QUADRATIC, MLP, TREES
-        return near + [(attack, Fold(self.distant, self.test), 1) for attack in others]
+        return near + [(attack, Fold(self.distant, self.test), False) for attack in others]
 
     def _label_passes(self, label: np.ndarray, errors: float, margin: float = 0) -> bool:
         scores = ((*self._score_label(label, target), goal) for target, goal in self.goals.values())
