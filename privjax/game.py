@@ -46,8 +46,8 @@ class Weights(NamedTuple):
     private: jax.Array
 
     @classmethod
-    def task_only(cls, *stack: int) -> "Weights":
-        return cls(np.ones(stack, np.float32), np.zeros((*stack, 0), np.float32))  # type: ignore[arg-type]
+    def task_only(cls) -> "Weights":
+        return cls(np.ones((), np.float32), np.zeros(0, np.float32))  # type: ignore[arg-type]
 
 
 class Losses(NamedTuple):

@@ -29,8 +29,7 @@ class Drawn(NamedTuple):
     places: jax.Array
 
     def by_step(self) -> jax.Array:
-        look_up = jax.vmap(gather, (0, 1), 1) if self.rows.ndim > 1 else gather
-        return look_up(self.rows, self.places)
+        return gather(self.rows, self.places)
 
     def batch(self, index: jax.Array) -> Batch:
         return jax.tree.map(lambda a: gather(a, index), self.data)
@@ -58,8 +57,7 @@ class Batches:
     """Batches of `size` that are drawn, with replacement, from some `rows` of `data`.
 
     Arrays are copied to every device, where batches are drawn and each device takes its part. Lazy
-    rows are read, and sequences packed, on the host while the devices work. For a stack of runs,
-    `rows` may be stacked too.
+    rows are read, and sequences packed, on the host while the devices work.
     """
 
     def __init__(self, data: Batch, rows: np.ndarray, size: int, mesh: Mesh) -> None:
@@ -94,7 +92,7 @@ class Batches:
             return
         placed = sharding.place(key, self.mesh)
         for first, last in calls:
-            places = _draw(self.size, placed, first, self.rows.shape[-1])
+            places = _draw(self.size, placed, first, len(self.rows))
             places = places if last - first == stride else places[: last - first]
             yield last, Drawn(self.data, self._padded_rows, places)
 
@@ -107,9 +105,8 @@ class Batches:
     @functools.cached_property
     def _padded_rows(self) -> jax.Array:
         """Of one shape however many they are, so that all parts of the data share a program."""
-        *stack, count = self.rows.shape
-        padded = np.zeros((*stack, len(jax.tree.leaves(self.data)[0]) // math.prod(stack)), "i4")
-        padded[..., :count] = self.rows
+        padded = np.zeros(len(jax.tree.leaves(self.data)[0]), "i4")
+        padded[: len(self.rows)] = self.rows
         return sharding.place(padded, self.mesh)
 
     def _steps_per_call(self, runs: int) -> int:
