@@ -10,7 +10,7 @@ from scipy.special import softmax
 
 from privjax.attacks.probe import Probe
 from privjax.attacks.quadratic import local_quadratic
-from privjax.attacks.suite import Attack, AttackSuite, Fold, prior, shares
+from privjax.attacks.suite import Attack, AttackSuite, Fold, prior, shares, totals
 from privjax.attacks.trees import boosted_trees
 from privjax.data.splits import split
 from privjax.kernels.logistic import logistic_regression
@@ -49,7 +49,7 @@ def _ridge(suite: AttackSuite, labels: SoftLabels, folds: Sequence[Fold]) -> lis
     A fold's Gram matrix is taken to be its share of the whole one.
     """
     (values, axes), (rows, width) = suite.spectrum, suite.z.shape
-    known, found = labels.values @ labels.owner @ labels.owner.T, []
+    known, found = totals(labels, labels.values), []
     for train, test in folds:
         mean, residual = prior(labels, train), np.zeros_like(known)
         residual[train] = labels.values[train] - mean * known[train]

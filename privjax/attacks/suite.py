@@ -104,4 +104,9 @@ def prior(labels: SoftLabels, rows: np.ndarray) -> np.ndarray:
 
 def shares(labels: SoftLabels, counts: np.ndarray) -> np.ndarray:
     """`counts` by class, scaled to sum to 1 within each target."""
-    return counts / np.maximum(counts @ labels.owner @ labels.owner.T, 1e-30)
+    return counts / np.maximum(totals(labels, counts), 1e-30)
+
+
+def totals(labels: SoftLabels, by_class: np.ndarray) -> np.ndarray:
+    """For each class, the sum over its target's classes. Of labels, it is 1 where one is known."""
+    return by_class @ labels.owner @ labels.owner.T

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from threadpoolctl import ThreadpoolController
 
-from privjax.attacks.suite import AttackSuite, Fold, sample
+from privjax.attacks.suite import AttackSuite, Fold, sample, totals
 from privjax.losses import SoftLabels
 
 _MAX_COLUMNS = 40
@@ -28,7 +28,7 @@ def boosted_trees(
     with _THREADS.limit(limits=1, user_api="openmp"):
         for train, test in folds:
             z, values = suite.z[train], labels.values[train]
-            telling, parts = _dependence(z, values, labels.owner), []
+            telling, parts = _dependence(z, values, labels), []
             for classes, strength in zip(labels.columns, telling, strict=True):
                 chosen = np.column_stack(list(map(binned, np.argsort(-strength)[:_MAX_COLUMNS])))
                 known = values[:, classes].any(axis=1)
@@ -39,14 +39,14 @@ def boosted_trees(
     return found
 
 
-def _dependence(z: np.ndarray, values: np.ndarray, owner: np.ndarray) -> np.ndarray:
+def _dependence(z: np.ndarray, values: np.ndarray, labels: SoftLabels) -> np.ndarray:
     """By target and column: the largest squared correlation of a class with it or its square."""
-    known = values @ owner @ owner.T
+    known = totals(labels, values)
     centred = values - known * values.sum(axis=0) / np.maximum(known.sum(axis=0), 1)
     centred /= np.linalg.norm(centred, axis=0) + 1e-9
     squares = z**2
     by_class = (centred.T @ z) ** 2 + (centred.T @ squares) ** 2 / (squares.var(axis=0) + 1e-3)
-    return np.array([by_class[owned > 0].max(axis=0) for owned in owner.T])
+    return np.array([by_class[classes].max(axis=0) for classes in labels.columns])
 
 
 def _binned(column: np.ndarray, typical: np.ndarray) -> np.ndarray:

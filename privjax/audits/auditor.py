@@ -10,7 +10,7 @@ import joblib
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from privjax.attacks.attackers import label_alone
+from privjax.attacks.attackers import LINEAR, label_alone
 from privjax.attacks.suite import Attack, AttackSuite
 from privjax.audits.folds import Folds, Scheme
 from privjax.audits.measures import Evidence, Sample
@@ -64,8 +64,9 @@ class Auditor:
     def evidence(self, key: Hashable, seen: bool = False) -> dict[str, Evidence]:
         """By attacker, on a target's unseen rows or else its `seen` ones. It has all rows."""
         own, runs = Scheme.SEEN if seen else Scheme.ALL, {}
+        linear_first = sorted(self._started.items(), key=lambda run: run[0] != LINEAR.name)
         for scheme, suffix in ((own, ""), (Scheme.UNSEEN, " on unseen rows")):
-            for name, future in sorted(self._started.items(), key=lambda run: run[0] != "linear"):
+            for name, future in linear_first:
                 if found := future.result().get((key, scheme)):
                     runs[name + suffix] = found
         return runs

@@ -35,13 +35,11 @@ class Tested(NamedTuple):
     """A finding, and what follows from it.
 
     Attributes:
-      values: by attacker.
-      low: a lower confidence bound on the best of them.
+      low: a lower confidence bound on the best attacker.
       shortfall: by what factor the data would have to grow for "hidden"; at most 1 if it is.
     """
 
     finding: Finding
-    values: np.ndarray
     low: float
     shortfall: float
 
@@ -163,7 +161,7 @@ class Sample:
             )
             margin, doubt = min(least, _MAX_TPR_MARGIN), least + tpr_doubt
             finding = Finding(Measure.TPR, name, best, least, float(high), margin, fpr)
-            tests.append(Tested(finding, values, low, (high - least) / doubt))
+            tests.append(Tested(finding, low, (high - least) / doubt))
         return tests
 
     def _mean(
@@ -184,7 +182,7 @@ class Sample:
         variance = errors**2 + spread * (1 + self.overlap)
         low = (values + ndtri(alpha / len(values)) * np.sqrt(variance)).max()
         shortfall = (max(finding.bound - finding.floor, 0) / doubt) ** 2
-        return Tested(finding, values, float(low), float(shortfall))
+        return Tested(finding, float(low), float(shortfall))
 
 
 def _raked(codes: np.ndarray, part: np.ndarray) -> np.ndarray:
