@@ -76,6 +76,12 @@ class Method:
         checked("batch_size", self.batch_size, COUNT)
         self.weights(list(self.gamma) if isinstance(self.gamma, Mapping) else [""])
 
+    def named(self, name: str, settings: Mapping[str, Any]) -> "Method":
+        """Mark it as a recipe's. A copy changed by `dataclasses.replace` loses the mark."""
+        object.__setattr__(self, "name", name)
+        object.__setattr__(self, "settings", dict(settings))
+        return self
+
     def fit(self, dataset: Dataset, trainer: Trainer) -> Params:
         """Play the game on the scaled features `dataset.x`."""
         constants, game = self.fit_constants(dataset), self.game_for(dataset)

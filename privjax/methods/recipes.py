@@ -24,11 +24,7 @@ def recipe(make: Callable[_P, Method]) -> Callable[_P, Method]:
         for name, value in given.arguments.items():
             if not (value is None and signature.parameters[name].default is None):
                 given.arguments[name] = checked(name, value)
-        method = make(*given.args, **given.kwargs)
-        # Not constructor fields: a copy changed by `dataclasses.replace` is not this recipe.
-        object.__setattr__(method, "name", make.__name__)
-        object.__setattr__(method, "settings", dict(given.arguments))
-        return method
+        return make(*given.args, **given.kwargs).named(make.__name__, given.arguments)
 
     RECIPES[make.__name__] = checked_make
     return checked_make

@@ -29,6 +29,7 @@ from privjax.layers.laplace import Laplace
 from privjax.methods.method import Method, Params
 from privjax.methods.recipes import from_recipe
 from privjax.model import formats
+from privjax.model.first_erase import first_erase
 from privjax.release import keyed
 from privjax.release.chunks import in_chunks
 from privjax.release.secure import laplace_release
@@ -244,7 +245,9 @@ def load(
       text_model: where the text model is now, if it has moved. Its fingerprint must match.
     """
     manifest, arrays = formats.read(local_path(path))
-    if manifest["method"] is not None:
+    if first := first_erase(manifest, arrays.get("constants", {})):
+        method = first
+    elif manifest["method"] is not None:
         method = from_recipe(manifest["method"], manifest["settings"])
     elif method is None:
         raise ValueError(f"{path} holds a method built by hand; pass it as load(path, method=...)")
