@@ -9,6 +9,7 @@ from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
 from privjax.kernels import attention, gram, logistic, neighbours, search
+from privjax.kernels.gram import ridge_regression
 from privjax.losses import SoftLabels
 
 
@@ -81,3 +82,13 @@ def test_logistic_regression_is_scikit_learns(exact_width, monkeypatch):
     for target, train, classes in zip(codes, trains, labels.columns, strict=True):
         expected = LogisticRegression(tol=1e-7, max_iter=999).fit(x[train], target[train])
         np.testing.assert_allclose(found[:, classes], expected.predict_proba(x), atol=5e-3)
+
+
+def test_ridge_regression_is_least_squares_with_rows_of_the_ridge():
+    rng = np.random.default_rng(2)
+    given, values, ridge = rng.normal(size=(50, 3)), rng.normal(size=(50, 4)), np.array([0, 0.1, 2])
+    slopes, covariance = ridge_regression(given, values, ridge)
+    more = np.vstack([given, np.diag(np.sqrt(50 * ridge))]), np.vstack([values, np.zeros((3, 4))])
+    np.testing.assert_allclose(slopes, np.linalg.lstsq(*more)[0], atol=1e-9)
+    left = values - given @ slopes
+    np.testing.assert_allclose(covariance, left.T @ left / 50, atol=1e-9)

@@ -1,5 +1,6 @@
 """Sums of products of columns, in float64, so that directions without variance stand out."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -8,6 +9,7 @@ import numpy as np
 
 _MAX_EXACT_WIDTH = 2048
 _LEADING = 256
+_ROWS_PER_PRODUCT = 2**16
 
 
 class Spectrum(NamedTuple):
@@ -47,3 +49,15 @@ def _by_xla(rows: jax.Array | np.ndarray) -> np.ndarray:
 def _product(rows: jax.Array) -> jax.Array:
     exact = rows.astype(jnp.float64)
     return exact.T @ exact
+
+
+def ridge_regression(
+    given: np.ndarray, values: np.ndarray, ridge: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The slopes under a `ridge` for each column of `given`, and the covariance that they leave."""
+    starts = range(0, len(given), _ROWS_PER_PRODUCT)
+    parts = (np.hstack([a[at : at + _ROWS_PER_PRODUCT] for a in (given, values)]) for at in starts)
+    moments, known = functools.reduce(np.add, map(gram, parts)) / len(given), given.shape[1]
+    square, cross = moments[:known, :known], moments[:known, known:]
+    slopes = np.linalg.solve(square + np.diag(ridge), cross)
+    return slopes, moments[known:, known:] - slopes.T @ (cross + ridge[:, None] * slopes)

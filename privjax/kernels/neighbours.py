@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 _BUCKETS = 512
+_MAX_CLUSTERED = 20_000
 
 
 class Nearest(NamedTuple):
@@ -58,3 +59,18 @@ def _least(x: jax.Array, queries: jax.Array, others: jax.Array, last: int) -> ja
     places = jnp.arange(distances.shape[1], dtype=jnp.int32)[None, :, None]
     marked = jax.lax.bitcast_convert_type(distances, jnp.int32) & ~jnp.int32(last) | places
     return jax.lax.bitcast_convert_type(marked, jnp.float32).min(axis=1)
+
+
+def closest(rows: jax.typing.ArrayLike, centres: jax.typing.ArrayLike) -> jax.Array:
+    """The place of each row's nearest among a few `centres`, as a pure function."""
+    centres = jnp.asarray(centres)
+    return jnp.argmax(rows @ centres.T - (centres**2).sum(axis=1)[None] / 2, axis=1)
+
+
+def cluster(rows: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """Up to `count` centres, by k-means."""
+    from sklearn.cluster import KMeans
+
+    rows = rows[np.random.default_rng(seed).permutation(len(rows))[:_MAX_CLUSTERED]]
+    count = min(count, len(np.unique(rows.round(3), axis=0)))
+    return KMeans(count, max_iter=20, random_state=seed).fit(rows).cluster_centers_
