@@ -13,6 +13,7 @@ from privjax.data.cells import identifies
 from privjax.data.containers import check_row_order, is_frame, is_table
 from privjax.data.repeats import join_repeats
 from privjax.data.roles import role_names
+from privjax.data.scaling import Scaler
 from privjax.data.splits import split
 from privjax.data.table import as_table, count_rows
 from privjax.data.targets import Target
@@ -34,6 +35,7 @@ class Dataset:
       groups: each row's group, numbered from 0. A lone row is a group of its own.
       text: which of the columns hold raw text.
       image: which hold images.
+      scaler: what made `x` of the user's rows, if it is scaled and they are one column of vectors.
 
     >>> dataset = Dataset.of(np.eye(3), ["no", "yes", "no"], {"sex": ["f", None, "m"]})
     >>> dataset.label.codes.tolist(), dataset.private["sex"].codes.tolist()
@@ -46,6 +48,7 @@ class Dataset:
     groups: np.ndarray
     text: tuple[str, ...] = ()
     image: tuple[str, ...] = ()
+    scaler: Scaler | None = None
 
     @classmethod
     def of(

@@ -80,6 +80,7 @@ class Pipeline:
             raise ValueError("every feature is constant, so there is nothing to encode")
         scaled = rows.mapped(scaler.apply, training.x)
         training = training.with_rows(scaled if streams else rows.in_memory(scaled))
+        training = dataclasses.replace(training, scaler=scaler if len(self.columns) == 1 else None)
         return Pipeline(self.columns, scaler), training
 
     def read(self, x: Any, context: Context = _DEFAULT) -> Features:

@@ -14,6 +14,7 @@ from privjax.features.text import Reading
 from privjax.game import Batch, Game, Players, State, Weights
 from privjax.layers.modes import passing_mode
 from privjax.optimizers import Variables
+from privjax.release.keyed import RowNoise
 from privjax.settings import COUNT, checked
 from privjax.training.batches import Batches
 from privjax.training.trainer import Trainer
@@ -101,6 +102,18 @@ class Method:
         with jax.default_matmul_precision("highest"), passing_mode(train=False):
             x = self.preprocess(params.constants, x, keys[0])
             return encoder.apply(params.encoder, x, rngs={"noise": keys[1]}, **options)
+
+    def release(self, params: Params, x: Any, noise: RowNoise, **options: Any) -> Any:
+        """`apply` to one row, with the noise that is always its own."""
+        return self.apply(params, x, noise.key(), **options)
+
+    def postprocess(self, constants: Constants, z: jax.Array) -> jax.Array:
+        """From the encoding that the head reads to the one that users get."""
+        return z
+
+    def limits(self, constants: Constants) -> tuple[np.ndarray, np.ndarray] | None:
+        """Each scaled feature's range in training, if the method hides only within it."""
+        return None
 
     def configure(self, classes: int) -> Players:
         """The players for a label with so many classes, which are 0 without one."""

@@ -30,6 +30,7 @@ from privjax.methods.method import Method, Params
 from privjax.methods.recipes import from_recipe
 from privjax.model import formats
 from privjax.model.first_erase import first_erase
+from privjax.model.ranges import check_ranges
 from privjax.release import keyed
 from privjax.release.chunks import in_chunks
 from privjax.release.secure import laplace_release
@@ -110,10 +111,11 @@ class Model:
         draws secure noise afresh.
 
         Raises:
-          ValueError: if the model is `gated`, unless `allow_leak` is set.
+          ValueError: unless `allow_leak` is set, if the model is `gated`, or if many values of a
+            column lie outside the range within which the method hides.
         """
         self.check_release(allow_leak)
-        return self.encode(self._read(x, progress))
+        return self.encode(self._read(x, progress, check=not allow_leak))
 
     def apply(self, x: jax.typing.ArrayLike, *, allow_leak: bool = False) -> jax.Array:
         """`transform` of a matrix of numbers as a pure function, for `jit`, `vmap` and `grad`.
@@ -131,12 +133,13 @@ class Model:
         rows = self.pipeline.scale(x.reshape(-1, width))
         hashes = jnp.zeros((len(rows), 2), jnp.uint32)
         arrays = self.params, self.noise_key, self.pipeline.hashed
-        z = self._restore(_release(self.method.unweighted, "z", *arrays, rows[:, None], hashes))
+        z = _release(self.method.unweighted, "encoding", *arrays, rows[:, None], hashes)
+        z = self._restore(z)
         return z.reshape(*x.shape[:-1], z.shape[1])
 
     def encode(self, features: Features) -> np.ndarray:
         """The encoding of rows that have been read already. It is for audits, and has no gate."""
-        return self._map(self._restore, features)
+        return self._map(self._restore, features, "encoding")
 
     def predict_proba(
         self, x: Any, *, server: Server | str | None = None, allow_leak: bool = False
@@ -148,7 +151,7 @@ class Model:
         self.check_release(allow_leak or not server)
         if self.classes is None:
             raise ValueError("this model was fitted without a label, so it predicts nothing")
-        features, head = self._read(x), self.params.head
+        features, head = self._read(x, check=bool(server) and not allow_leak), self.params.head
         if server:
             return client.predict(server, self.classes, self._map(np.asarray, features))
         return self._map(lambda z: np.asarray(probabilities(self._game, head, z)), features)
@@ -211,17 +214,22 @@ class Model:
             (self.params, self.noise_key, self.pipeline.hashed), sharding.local_mesh()
         )
 
-    def _read(self, x: Any, progress: bool = False) -> Features:
+    def _read(self, x: Any, progress: bool = False, check: bool = False) -> Features:
         # Under differential privacy a row must not show in the other rows' encodings either.
-        return self.pipeline.read(x, Context(progress, unpacked=self.epsilon is not None))
+        features = self.pipeline.read(x, Context(progress, unpacked=self.epsilon is not None))
+        if check and (limits := self.method.limits(self.params.constants)):
+            check_ranges(self.pipeline, features, *limits)
+        return features
 
     def _restore(self, z: Any) -> Any:
         scaler = self.pipeline.scaler
         return scaler.invert(z) if scaler and self.method.keeps_space else z
 
-    def _map(self, finish: Callable[[np.ndarray], np.ndarray], features: Features) -> np.ndarray:
+    def _map(
+        self, finish: Callable[[np.ndarray], np.ndarray], features: Features, output: str = "z"
+    ) -> np.ndarray:
         def encode(*chunk: Any) -> np.ndarray:
-            z = np.asarray(_release(self.method.unweighted, "z", *self._arrays, *chunk))
+            z = np.asarray(_release(self.method.unweighted, output, *self._arrays, *chunk))
             with np.errstate(over="ignore"):
                 return finish(z if self.epsilon is None else laplace_release(z, self.epsilon))
 
@@ -274,16 +282,17 @@ def load(
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _release(method: Method, output: str, params: Params, *rows: Any) -> jax.Array:
-    """Each row's "z", or what the encoder sowed under another name. No row affects another.
+    """Each row's "encoding", the "z" that the head reads, or what was sown under another name.
 
-    A `Laplace` encoder gives its bounded values, to which the caller must add secure noise. The
-    `rows` are as `keyed.by_row` takes them.
+    No row affects another. A `Laplace` encoder gives its bounded values, to which the caller must
+    add secure noise. The `rows` are as `keyed.by_row` takes them.
     """
     part = "bounded" if isinstance(method.players.encoder, Laplace) else None
 
-    def encode(row: Any, key: jax.Array) -> jax.Array:
-        z, sown = method.apply(params, row, key, method=part, mutable="intermediates")
+    def encode(row: Any, noise: keyed.RowNoise) -> jax.Array:
+        z, sown = method.release(params, row, noise, method=part, mutable="intermediates")
         outputs = sown.get("intermediates", {}) | {"z": (z,)}
+        outputs["encoding"] = (method.postprocess(params.constants, z),)
         return outputs[output][0][0] if output in outputs else z[0, :0]
 
     return keyed.by_row(encode, *rows)
