@@ -31,7 +31,7 @@ from privjax.settings import DEFAULT_TEXT_MODEL
 from privjax.training.trainer import Trainer
 
 ROWS, TEXTS, TAU, CLASSES = 4096, 1024, 0.4, (10, 3, 2)
-WIDTHS = {"bottleneck": 8, "erase": 32, "dp_bert": 5, "ppsl": 8}  # Their defaults; others get 300.
+WIDTHS = {"bottleneck": 8, "erase": 32, "dp_bert": 5, "ppsl": 8}  # Others get 300.
 SEQUENCES = {"ppsl": 2, "adv_all": 1}  # The tokens that each adds to a text.
 
 

@@ -8,6 +8,7 @@ On a GPU, whole steps are recorded in one CUDA graph, with their batches' draws 
 A graph's shapes are fixed, so there texts are padded to the longest of the corpus.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -19,7 +20,7 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pack_padded_sequence, pad_sequence
 from torch.utils.flop_counter import FlopCounterMode
 
-ADVERSARY_STEPS = {"lr": 0, "mt": 1, "l2x": 0, "l2x_mt": 3, "bottleneck": 1, "erase": 1}
+ADVERSARY_STEPS = {"lr": 0, "mt": 1, "l2x": 0, "l2x_mt": 3, "bottleneck": 1, "erase": 0}
 ADVERSARY_STEPS |= {"dp_bert": 1, "ppsl": 1, "adv_all": 1}
 HEADS = {"ppsl": (64,), "adv_all": (300,)}
 ADVERSARIES = {"bottleneck": (64, 64), "ppsl": (64, 64), "dp_bert": (32,), "adv_all": (300,)}
@@ -80,27 +81,36 @@ class Bottleneck(nn.Module):
         return z + 0.5 * torch.randn_like(z), 0.0
 
 
-class Transport(nn.Module):
-    """erase's game. It takes the residual, the predicted label and the probes' probabilities."""
-
-    def __init__(self, width: int, classes: int, attribute_classes: int) -> None:
+class Critic(nn.Module):
+    def __init__(self, width: int, classes: int, outputs: int) -> None:
         super().__init__()
-        self.sizes = width, classes, attribute_classes
-        self.features = mlp(sum(self.sizes), 128, 128, 128).append(nn.ReLU())
-        self.linear, self.gate = nn.Linear(sum(self.sizes), 128), nn.Linear(classes, 128)
-        self.move = nn.Linear(256, width)
+        self.first, self.label = nn.Linear(width, 192), nn.Linear(classes, 96, bias=False)
+        self.second, self.last = nn.Linear(96, 96), nn.Linear(192 + width, outputs, bias=False)
+        nn.init.zeros_(self.last.weight)
+
+    def forward(self, z: Tensor, label: Tensor) -> Tensor:
+        first, roots = self.first(z).chunk(2, dim=1)
+        hidden = F.silu(self.second(F.silu(first + self.label(label))))
+        return self.last(torch.cat([hidden, 0.3 * (roots.square() - 1), z], dim=1))
+
+
+class Transport(nn.Module):
+    """erase's encoder. It takes the residual, the predicted label and the lean."""
+
+    def __init__(self, width: int, classes: int, leans: int) -> None:
+        super().__init__()
+        self.sizes = width, classes, leans
+        self.critics = nn.ModuleList(Critic(*self.sizes) for _ in range(3))
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor | float]:
-        residual, label, predicted = x.split(self.sizes, dim=1)
-        move = self.move(torch.cat([self.features(x), self.linear(x) * self.gate(label)], dim=1))
-        z = residual + move + 0.35 * torch.randn_like(move)
-        surprise = predicted - label @ (
-            label.T @ predicted / label.sum(dim=0).clamp(min=1)[:, None]
-        )
-        others = (label @ label.T > 0) & (residual[:, :1] != residual[:, :1].T)
-        closeness = torch.where(others, (2 * z @ z.T - z.square().sum(dim=1)) / 2.5, -1e9)
-        agreement = (closeness.softmax(dim=1) @ surprise * surprise).mean(dim=0).abs().sum()
-        return torch.cat([label, z], dim=1), move.square().mean() + agreement
+        residual, label, lean = x.split(self.sizes, dim=1)
+        z, loss = residual + 0.4 * torch.randn_like(residual), 0.0
+        for critic in self.critics:
+            values, pullback = torch.func.vjp(functools.partial(critic, label=label), z)
+            [move] = pullback(lean)
+            gain = (lean * values).sum() - 0.05 * values.square().mean(dim=1).sum()
+            z, loss = z - move.detach(), loss + (move.square().sum() / 2 - gain) / len(z)
+        return torch.cat([label, z + 0.3 * torch.randn_like(z)], dim=1), loss
 
 
 class Laplace(Plain):
@@ -172,22 +182,6 @@ class TextCnn(nn.Module):
         return torch.cat([f(x).max(dim=2).values for f in self.filters], dim=1).relu(), 0.0
 
 
-class Quadratic(nn.Module):
-    """erase's adversary: an MLP beside two quadratic forms per predicted class."""
-
-    def __init__(self, inputs: int, classes: int, outputs: int) -> None:
-        super().__init__()
-        self.classes, self.features = classes, mlp(inputs, 128, 128).append(nn.ReLU())
-        self.forms, self.logits = nn.Linear(32, classes * 2 * 32), nn.Linear(130, outputs)
-        nn.init.zeros_(self.forms.weight)
-
-    def forward(self, x: Tensor) -> Tensor:
-        slot, values = x[:, : self.classes].argmax(dim=1), x[:, self.classes : self.classes + 32]
-        forms = self.forms(values).view(len(x), self.classes, 2, 32)
-        own = forms.gather(1, slot[:, None, None, None].expand(-1, 1, 2, 32))[:, 0]
-        return self.logits(torch.cat([self.features(x), (own * values[:, None]).sum(dim=2)], dim=1))
-
-
 def make_step(
     recipe: str,
     arrays: Sequence[np.ndarray],
@@ -203,10 +197,7 @@ def make_step(
     device = "cuda" if torch.cuda.is_available() else "cpu"
     x, y, *private = (torch.as_tensor(array, device=device) for array in arrays)
     classes, sizes = int(y.max()) + 1, [int(values.max()) + 1 for values in private]
-    chained, given_label = (
-        recipe in ("bottleneck", "erase"),
-        recipe in ("bottleneck", "dp_bert", "ppsl"),
-    )
+    chained, given_label = recipe == "bottleneck", recipe in ("bottleneck", "dp_bert", "ppsl")
     rounds, draws = ADVERSARY_STEPS[recipe], DRAWS if recipe == "dp_bert" else 1
     if recipe == "ppsl":
         encoder = (PaddedRecurrent if form.graph else Recurrent)(x, width)
@@ -228,8 +219,7 @@ def make_step(
     )
     views = [width + given_label * classes + chained * sum(sizes[:m]) for m in range(len(sizes))]
     adversaries = nn.ModuleList(
-        Quadratic(view, classes, size) if recipe == "erase" else mlp(view, *hidden, size)
-        for view, size in zip(views, sizes, strict=True)
+        mlp(view, *hidden, size) for view, size in zip(views, sizes, strict=True)
     ).to(device)
     trained = [*encoder.to(device).parameters(), *head.parameters()]
     # On a GPU the compiler's own AdamW kernel beats the fused one, which it cannot trace.

@@ -28,6 +28,7 @@ SETTINGS = {
     "epsilon": Setting(float, "the cap on a release's privacy budget", *_POSITIVE),
     "gamma": Setting(float, "the adversaries' weight: one for all, or one by name", *_NOT_NEGATIVE),
     "hard": Setting(bool, "release the top features in place of a sampled mask"),
+    "keep_space": Setting(bool, "give vectors of x's width and geometry"),
     "l2": Setting(float, "the weight of the parameters' squared norm (lambda)", *_NOT_NEGATIVE),
     "layers": Setting(int, "the client's dense layers", *_POSITIVE),
     "learning_rate": Setting(float, "the step size", *_POSITIVE),

@@ -14,6 +14,7 @@ from privjax import methods
 from privjax.cli.main import main
 from privjax.fitting import checking
 from privjax.methods import Method
+from privjax.methods.erase.strength import Strength
 
 TOY_ROWS = 8000
 LEAKY = {"method": methods.erase(allowance=0.45), "steps": 50}
@@ -105,21 +106,26 @@ def audited(monkeypatch):
 
 
 def test_erase_hides_harder_and_is_checked_on_other_rows(toy, audited, tmp_path, monkeypatch):
-    """The oldest 2% stand out in a way that five ranges of age do not show."""
-    x, age = toy.x.copy(), np.random.default_rng(0).normal(size=len(toy.x))
-    x[:, 0] += 8 * (age > 2)
+    """The first fit is made careless. The second has no allowance, and is left as it is."""
+    careful = Strength.of
+
+    def strength(allowance, dataset):
+        return careful(0.45 if allowance else 0, dataset)
+
+    monkeypatch.setattr(Strength, "of", strength)
+    x, y, private = toy.x, toy.y, {"sex": toy.x[:, 0] ** 2 > 1}
     options = {"steps": 300, "checkpoints": tmp_path}
-    model = privjax.fit(x, toy.y, {"age": age}, **options)
+    model = privjax.fit(x, y, private, **options)
     (_, first), (train, second) = audited
     assert not first & second
     assert (len(second), train) == (len(first), set(range(len(x))) - second)
-    assert model.report.second_try.startswith("A first fit leaked (age")
+    assert model.report.second_try.startswith("A first fit leaked (sex")
     assert not model.gated
     assert model.report.task.accuracy > 0.95
     assert model.method.name == "erase"
 
     monkeypatch.setattr("privjax.training.trainer._scan", lambda *_: pytest.fail("it trained anew"))
-    again = privjax.fit(x, toy.y, {"age": age}, **options)
+    again = privjax.fit(x, y, private, **options)
     np.testing.assert_array_equal(again.transform(x), model.transform(x))
 
 

@@ -12,6 +12,7 @@ import optax
 import pandas as pd
 import pytest
 import safetensors.numpy
+from flax import serialization
 
 import privjax
 from privjax import methods
@@ -155,6 +156,22 @@ def resume(tmp_path, monkeypatch):
     options = {"method": methods.mt(width=2), "steps": 50, "batch_size": 8, "audit": False}
     options |= {"text": "review", "text_model": "bert", "checkpoints": "kept"}
     return functools.partial(privjax.fit, table, rows % 2, {"sex": rows // 10}, **options)
+
+
+def test_an_old_run_of_erase_keeps_its_features_and_trains_the_new_encoder(resume, monkeypatch):
+    """The state in the folder is another network's, as that of the old encoder is."""
+    run = serialization.msgpack_restore(Path("kept/run.msgpack").read_bytes())
+    run["method"] = repr(("erase", {"allowance": 0.005, "width": 32}))
+    Path("kept/run.msgpack").write_bytes(serialization.msgpack_serialize(run))
+    with pytest.raises(ValueError, match=r"differ from it: method\."):
+        resume(method=methods.erase(width=8))
+    features = Path("kept/column 0 0.msgpack").stat().st_mtime_ns
+    first = resume(method="erase")
+    assert Path("kept/column 0 0.msgpack").stat().st_mtime_ns == features
+    monkeypatch.setattr("privjax.training.trainer._scan", lambda *_: pytest.fail("it trained anew"))
+    np.testing.assert_array_equal(
+        resume(method="erase").params.constants["slopes"], first.params.constants["slopes"]
+    )
 
 
 def retrain(factor):

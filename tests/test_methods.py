@@ -17,7 +17,7 @@ from privjax import methods
 from privjax.data.sequences import Sequences
 from privjax.features.text import Reading
 from privjax.game import Batch, Players
-from privjax.methods.erase.networks import Summary
+from privjax.methods.erase.transport import Row
 from privjax.methods.recipes import RECIPES
 from tests.conftest import finish
 
@@ -114,7 +114,7 @@ def test_the_step_lowers_for_accelerators(name):
     method, zeros = RECIPES[name](), np.zeros(64, np.int32)
     x = np.zeros((64, 128), np.float32)
     if name == "erase":
-        x = Summary(x[:, :3], x[:, :2], x[:, :32], x[:, :1], x[:, :2])
+        x = Row(x[:, :3], x[:, :2], x[:, :32], x[:, :32], x[:, :1], x[:, :1])
     elif (unit := method.reading.unit) != "sentence":
         tokens = Sequences(zeros if unit == "word" else x, np.arange(64), zeros + 1)
         x = jax.tree.map(lambda a: a[0], tokens.batches(np.arange(64)[None]))

@@ -88,7 +88,6 @@ print("equal")
     assert finish(launch("-c", script, devices=4)) == "equal\n"
 
 
-# The game of erase doubles a rounding error about every other step.
 @pytest.mark.parametrize("recipe,steps", [("bottleneck", 100), ("erase", 5)])
 def test_two_processes_give_the_model_of_one(fit, launch, toy, tmp_path, recipe, steps):
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -142,7 +141,7 @@ def test_a_killed_run_resumes_to_the_same_model_on_other_devices(fit, launch, tm
     assert 0 < log.read_bytes().count(b"fit/task") < 900 // 50  # It did not start anew.
 
 
-@pytest.mark.parametrize("step", [500, 1250])
+@pytest.mark.parametrize("step", [500, 850])
 def test_erase_resumes_in_any_round(fit, toy, tmp_path, monkeypatch, step):
     monkeypatch.setattr(checkpoints, "SECONDS_BETWEEN_SAVES", 0.2)
     monkeypatch.setattr(trainer, "_SECONDS_BETWEEN_WAITS", 0)

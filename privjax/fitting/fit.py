@@ -14,7 +14,13 @@ from privjax.data.dataset import Dataset, Names
 from privjax.features.pipeline import Pipeline
 from privjax.fitting.checking import audit_model, hide_harder
 from privjax.fitting.identity import identify_features, identify_training, noise_key
-from privjax.fitting.old_checkpoints import FIRST_FORMAT, OldRun, as_classes, began_in_first_format
+from privjax.fitting.old_checkpoints import (
+    FIRST_FORMAT,
+    OldRun,
+    as_classes,
+    began_in_first_format,
+    resumed,
+)
 from privjax.methods.method import Method
 from privjax.methods.recipes import as_method
 from privjax.model.model import Model
@@ -103,6 +109,7 @@ def fit(
     ):
         trainer = dataclasses.replace(trainer, checkpoints=kept)
         pipeline, features, training = pipeline.fit(dataset, train, trainer)
+        trainer = resumed(trainer, method) if old else trainer
         trainer = SplitTrainer.around(trainer, client, dataset) if client else trainer
         params = method.fit(training, trainer)
     if client and client.follows:  # The encoder then depends on what other clients have taught.

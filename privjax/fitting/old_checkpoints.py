@@ -25,6 +25,7 @@ from privjax.training.trainer import Trainer
 FIRST_FORMAT = {"began in": "format 1"}  # The mark of such a run, once its folder is upgraded.
 _METHOD_FIELDS = ("gamma", "task_weight", "steps", "batch_size", "averaged", "reading")
 _LATER_FIELDS = ("optimizer", "adversary_optimizer", "window")
+_FIRST_WIDTH = 32  # Of `erase`.
 _TEXTS_COMPARED = 64
 _ROUNDING = 0.03  # Of a sentence vector's length. Its matrix products take bfloat16.
 
@@ -46,6 +47,11 @@ def as_classes(private: Any) -> Any:
     return columns | {name: found[name].astype("category") for name in dates}
 
 
+def resumed(trainer: Trainer, method: Method) -> Trainer:
+    """`erase` has another encoder now. It keeps such a run's features, and trains beside it."""
+    return dataclasses.replace(trainer, name="transport") if method.name == "erase" else trainer
+
+
 @dataclasses.dataclass(frozen=True)
 class OldRun:
     """The arguments of a fit, of which that version kept a `repr` each."""
@@ -65,11 +71,18 @@ class OldRun:
         run |= {"text": (list(dataset.text), self.text_model), "data": _digest(dataset)}
         run |= {"audit": self.audit, "server": self.local_share}
         same = {name: saved.get(name) == repr(value) for name, value in run.items()}
-        parts = [repr((method.name, method.settings))] if method.name else _fields(method)
+        parts = [repr((method.name, _settings(method)))] if method.name else _fields(method)
         same["method"] = all(re.sub(r" at 0x\w+", "", p) in saved.get("method", "") for p in parts)
         columns = enumerate(self.pipeline.columns)
         same["text model"] = not any(_has_changed(folder, dataset, *each) for each in columns)
         return [name for name in same if not same[name]]
+
+
+def _settings(method: Method) -> dict[str, Any]:
+    now = method.settings
+    if method.name != "erase" or now["keep_space"]:
+        return now
+    return {"allowance": now["allowance"], "width": now["width"] or _FIRST_WIDTH}
 
 
 def _fields(method: Method) -> list[str]:

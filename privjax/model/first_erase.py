@@ -16,7 +16,7 @@ _BOUND, _MARGIN_WEIGHT, _WIDTH, _PROBE_WIDTH = 8.0, 0.3, 128, 256
 
 def first_erase(manifest: Mapping[str, Any], constants: Constants) -> Method | None:
     """The method of a saved model, if it is that `erase`."""
-    if manifest["method"] != "erase" or "explained" not in constants:
+    if manifest["method"] != "erase" or "probes" in constants:
         return None
     return _FirstErase(Players(_Encoder())).named("erase", manifest["settings"])
 

@@ -1,81 +1,76 @@
 """The default method: keep the task, and as much else as can be kept without the attributes."""
 
 import dataclasses
-import functools
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from privjax import sharding
 from privjax.data.dataset import Dataset
-from privjax.data.rows import Lazy, sample
-from privjax.game import Players, State, Weights
-from privjax.methods.erase.networks import QuadraticMlp, Summary, Transport
-from privjax.methods.erase.preprocessing import fit_summary, impute, summarise, with_tails
+from privjax.data.rows import Lazy
+from privjax.data.scaling import Scaler
+from privjax.game import Players
+from privjax.methods.erase import codebook
+from privjax.methods.erase.decoder import fit_decoder
+from privjax.methods.erase.probes import fit_probes
+from privjax.methods.erase.residual import fit_residual, prepare
+from privjax.methods.erase.sample import Sample
+from privjax.methods.erase.strength import ALLOWANCE, Strength
+from privjax.methods.erase.transport import Row, Transport
 from privjax.methods.method import Constants, Method, Params
 from privjax.methods.recipes import recipe
-from privjax.optimizers import Variables, adamw
+from privjax.optimizers import adamw
+from privjax.release.keyed import RowNoise
 from privjax.training.trainer import Trainer
 
-if TYPE_CHECKING:
-    from privjax.methods.erase.validation import Validation
-
-_ALLOWANCE = 0.005
-_NOISE = 0.35  # In the first round, against coordinates of unit mean square.
-_MIXING = 3.0  # The first round's weight on neighbours whose attributes are predicted alike.
-_MAX_ROUNDS = 20
+_MAX_ROUNDS, _STEPS_PER_ROUND = 12, 200
+_BANDWIDTH = 0.06  # Of the keyed noise, as a share of a row's length.
+_DEAD = 0.01  # Of the median feature's spread.
+_BLOCK = 1024
+_TERMS = 4  # So many uniform draws make one that is nearly Gaussian.
 _MAX_ALLOWANCE_TO_RETRY = 0.02
-_HARMLESS_ADVANTAGE, _CAUTIONS = 0.05, (2, 6)  # A leak falls about as the noise rises.
-_STEPS_PER_ROUND = 300
-_ROWS_WANTED = (4000, 20_000)  # As many labelled rows as there are rows, within these bounds.
+_HARMLESS_ADVANTAGE, _CAUTIONS = 0.2, (1.2, 4)
 
 
 @recipe
-def erase(*, allowance: float = _ALLOWANCE, width: int = 32) -> Method:
-    """Release a predicted label, and the residual of the row made independent of the attributes.
+def erase(
+    *, allowance: float = ALLOWANCE, width: int | None = None, keep_space: bool = False
+) -> Method:
+    """Release a predicted label, and the rest of the row moved until it hides the attributes.
 
-        r = the leading components of x, less what the probes' predictions explain
-        z = (predicted label, r + move(r) + noise)
-        the encoder minimises |move|^2 + agreement of neighbours in z - sum_a gamma_a L_a
+        f = p(attributes | x) - what the label may tell              the row's lean
+        r = the leading components of x, less what the label and f explain
+        z = (label, transport(r + noise, f) + noise)                 so that E[f | z] = 0
 
     1. Probes, small classifiers, learn to predict the label and each attribute from x.
-    2. In the game, the encoder moves r as little as it can, until adversaries that also see the
-       predicted label learn nothing more from it, and neither do neighbours.
-    3. Fresh attackers are scored on held-out rows. While one gains more than `allowance` over
-       the label floor, the noise and that attribute's weights rise and the game goes on.
-    4. The noise gains a margin for each round that failed, and the last steps use all rows.
-
-    The game cannot touch the predicted label, so hiding costs the task nothing. Only when that
-    label itself reveals more than is allowed is it sampled, at the lowest temperature that will do.
+    2. The label is the likeliest one. Only if that reveals too much is it randomised.
+    3. The encoder learns the least moves after which z says nothing of the lean.
+    4. Fresh attackers are scored on held-out rows. While one gains more than `allowance`, the
+       noise rises and training goes on.
+    5. If people share their rows, z is rounded to a codebook. A linear map gives it x's geometry.
 
     Args:
       allowance: the balanced accuracy that attackers may gain. Negative goes below the floor.
-      width: how many components r has, at most.
+      width: how many components r has, at most. By default that follows from the data.
+      keep_space: release an estimate of x itself, in its columns and units, without the label.
     """
-    players = Players(
-        Transport(),
-        adversary=QuadraticMlp((128, 128)),
-        # Momentum widens the circles that the players run in. Strong decay keeps the adversaries
-        # from memorising rows, which the encoder would answer by throwing information away.
-        optimizer=adamw(3e-3, momentum=0.0),
-        adversary_optimizer=adamw(3e-3, momentum=0.0, weight_decay=0.8),
-        balanced=True,
-        chained=True,
-        warmup=300,
-        window=200,
-    )
-    return Erase(players, 4.0, 0.0, steps=1100, batch_size=512, allowance=allowance, width=width)
+    optimizer = adamw(3e-3, weight_decay=0.1)
+    players = Players(Transport(), optimizer=optimizer, adversary_steps=0)
+    options: dict[str, Any] = {"allowance": allowance, "width": width, "keeps_space": keep_space}
+    return Erase(players, task_weight=0.0, steps=750, **options)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Erase(Method):
-    """Its `caution` is above 1 in a second try, and multiplies the noise."""
+    """Its `caution` is above 1 in a second try, and multiplies the first noise."""
 
     GATED = True
 
     allowance: float
-    width: int
+    width: int | None
     caution: float = 1.0
 
     def harder(self, advantage: float) -> "Erase | None":
@@ -85,108 +80,116 @@ class Erase(Method):
         caution = float(np.clip(advantage / _HARMLESS_ADVANTAGE, *_CAUTIONS))
         return dataclasses.replace(self, allowance=min(self.allowance, 0), caution=caution)
 
-    def configure(self, classes: int) -> Players:
-        """Tell the adversary how many of z's columns are the predicted label."""
-        adversary = self.players.adversary.clone(classes=classes)
-        return dataclasses.replace(self.players, adversary=adversary)
+    def limits(self, constants: Constants) -> tuple[np.ndarray, np.ndarray]:
+        return constants["low"], constants["high"]
 
-    def preprocess(self, constants: Constants, x: jax.Array, key: jax.Array) -> Summary:
-        return summarise(constants, x, key)
+    def preprocess(self, constants: Constants, x: jax.Array, key: jax.Array) -> Row:
+        return prepare(constants, x, jax.random.uniform(key, (len(x), 1)))
+
+    def apply(self, params: Params, x: Any, key: jax.Array, **options: Any) -> Any:
+        uniform = jax.random.uniform(key, (len(x), _draws(params)))
+        return self._encode(params, x, uniform, **options)
+
+    def release(self, params: Params, x: Any, noise: RowNoise, **options: Any) -> Any:
+        uniform = noise.uniform(_draws(params), params.constants["bandwidths"])
+        return self._encode(params, x, uniform, **options)
+
+    def postprocess(self, constants: Constants, z: jax.Array) -> jax.Array:
+        return jnp.matmul(z, constants["slopes"], precision="highest") + constants["offset"]
 
     def fit(self, dataset: Dataset, trainer: Trainer) -> Params:
         from privjax.methods.erase.validation import Validation  # `transform` needs no sklearn.
 
-        # Only the game streams. The probes and the checks use as many rows as fit in memory.
+        def cached(name: str, compute: Callable[[], Any]) -> Any:
+            return trainer.checkpoints.cached(name, lambda: sharding.broadcast(compute()))
+
         seed = trainer.seed
         assert isinstance(seed, int)
-        dataset = with_tails(dataset) if self.caution > 1 else dataset
-        streams, rows = isinstance(dataset.x, Lazy), sample(dataset.x, seed)
-        known = dataset.take(rows) if streams else dataset
-        held = Validation.of(known.with_rows(jax.device_put(known.x[:])), self.allowance, seed)
-        cached, groups = trainer.checkpoints.cached, dataset.groups
-        summary = cached("front", lambda: sharding.broadcast(fit_summary(held, self.width)))
-        others = np.setdiff1d(np.flatnonzero(~np.isin(groups, groups[rows[held.test]])), rows)
-        train = np.concatenate([rows[held.train], others])
+        sample = Sample.of(dataset, seed)
+        known, strength = sample.dataset, Strength.of(self.allowance, sample.dataset)
+        frozen = cached("probes", lambda: self._freeze(sample, dataset.scaler, strength, seed))
+        strength = strength.with_first_noise(frozen, self.caution)
+        sample = sample.without_near_copies() if self.caution == 1 else sample
+        validation = Validation.of(known, frozen | strength.constants, sample.fold, seed)
 
-        schedule, game = _Schedule.of(self, dataset), self.game_for(dataset)
-        dataset = impute(dataset, summary, train).with_rows(
-            dataset.x if streams else held.dataset.x
-        )
+        game, weights = self.game_for(dataset), self.weights(list(dataset.private))
+        training = dataset if isinstance(dataset.x, Lazy) else known
         steps, state = range(trainer.steps or self.steps), None
+
+        def excess() -> np.float32:
+            z = self._encoded(known, Params.of(constants, state), trainer)[1]  # type: ignore[arg-type]
+            return validation.excess(z, strength.allowed, failures)
+
         for failures in range(_MAX_ROUNDS):
-            constants = summary | schedule.constants()
-            batches = self.batches(dataset, constants, trainer, train)
-            state = trainer.train(game, schedule.weights, batches, steps, state, last=False)
-            check = functools.partial(self._leaking, held, constants, state, trainer.key, failures)
-            leaking = cached(f"round {failures}", check)
+            constants = frozen | strength.constants
+            batches = self.batches(training, constants, trainer, sample.training_rows)
+            state = trainer.train(game, weights, batches, steps, state, last=False)
             # A user's number of steps is exact, so then only the noise rises.
             steps = range(steps.stop, steps.stop + (0 if trainer.steps else _STEPS_PER_ROUND))
-            if not leaking.any() or failures + 1 == _MAX_ROUNDS:
+            if (found := cached(f"check {failures}", excess)) <= strength.allowed:
                 break
-            schedule = dataclasses.replace(schedule, leaks=(*schedule.leaks, leaking))
+            strength = strength.raised(found)
 
-        constants = summary | schedule.constants(final=True)
-        batches = self.batches(dataset, constants, trainer)
-        return Params.of(constants, trainer.train(game, schedule.weights, batches, steps, state))
+        # A leak that was found is now just too small to see, so it gets a margin.
+        constants = frozen | (strength.raised(0) if failures else strength).constants
+        batches = self.batches(training, constants, trainer)
+        params = Params.of(constants, trainer.train(game, weights, batches, steps, state))
+        constants, z = self._encoded(known, params, trainer)
+        decoder = fit_decoder(z, known, constants, dataset.scaler, self.keeps_space)
+        return params._replace(constants=constants | decoder)
 
-    def _leaking(
-        self, held: "Validation", constants: Constants, state: State, key: jax.Array, failures: int
-    ) -> np.ndarray:
-        """For each attribute, whether fresh attackers find it in what would be released now."""
-        given = self.inputs(held.dataset.x, constants, key)
-        z = _encode(self.players, given, *jax.device_get((state.encoder.variables, state.key)))
-        found = held.leaking(np.asarray(z), np.asarray(given.label), failures)
-        return sharding.broadcast(np.array([name in found for name in held.dataset.private], "f4"))
+    def _freeze(
+        self, sample: Sample, scaler: Scaler | None, strength: Strength, seed: int
+    ) -> Constants:
+        """All that is settled before the encoder trains."""
+        known, width = sample.dataset, self.width or strength.width
+        probes = fit_probes(known, sample.fold, seed)
+        frozen = fit_residual(known, probes, self.allowance, strength.share, width, seed)
+        bandwidths, allowed = _bandwidths(known.x, scaler), strength.allowed / self.caution
+        size = codebook.size_needed(known, sample.fold, bandwidths, allowed, seed)
+        return frozen | {"bandwidths": bandwidths, "codebook size": np.int32(size)}
+
+    def _encoded(
+        self, known: Dataset, params: Params, trainer: Trainer
+    ) -> tuple[Constants, np.ndarray]:
+        """The constants, with a codebook if one is needed, and what they would release."""
+        constants = params.constants
+        # Blocks of one size share a program, and bound the memory that the noise takes.
+        rows = np.resize(np.arange(len(known)), (-(-len(known) // _BLOCK), _BLOCK))
+        x, keys = np.asarray(known.x), jax.random.split(trainer.key, len(rows))
+        placed = jax.device_put(params)
+        parts = [_apply(self.unweighted, placed, x[part], keys[i]) for i, part in enumerate(rows)]
+        z = np.concatenate(jax.device_get(parts))[: len(known)]
+        if not constants["codebook size"]:
+            return constants, z
+        book = codebook.fit_codebook(z, constants, trainer.seed)  # type: ignore[arg-type]
+        return constants | {"codebook": book}, np.asarray(codebook.rounded(book, z))
+
+    def _encode(self, params: Params, x: jax.Array, uniform: jax.Array, **options: Any) -> Any:
+        """With `mutable` among the `options`, it returns a pair as Flax does."""
+        constants = params.constants
+        terms = uniform[:, 1:].reshape(len(x), _TERMS, 2, -1).mean(axis=1)
+        draws = (terms.swapaxes(0, 1) - 0.5) * (12 * _TERMS) ** 0.5
+        # Accelerators would otherwise round operands, and rounding error can carry what was erased.
+        with jax.default_matmul_precision("highest"):
+            row = prepare(constants, x, uniform[:, :1])
+            z = jnp.asarray(self.players.encoder.apply(params.encoder, row, draws))
+            z = codebook.rounded(constants["codebook"], z) if "codebook" in constants else z
+        return (z, {}) if options.get("mutable") else z
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _encode(players: Players, given: Summary, variables: Variables, key: jax.Array) -> Any:
-    return players.encoder.apply(variables, given, rngs={"noise": key})
+def _bandwidths(x: jax.Array, scaler: Scaler | None) -> np.ndarray:
+    """Of the keyed noise, by feature. In a vector's dead units rounding outweighs the values."""
+    bandwidths = np.full(x.shape[1], _BANDWIDTH * np.linalg.norm(np.asarray(x)) / len(x) ** 0.5)
+    if scaler:
+        dead = _DEAD * np.median(scaler.spread[scaler.spread > 0])
+        bandwidths /= (scaler.spread / dead).clip(1e-3, 1) ** 2
+    return bandwidths.astype(np.float32)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Schedule:
-    """How hard the game hides, after the rounds that have failed so far.
+def _draws(params: Params) -> int:
+    """One for the label, and the terms of two noises for each component."""
+    return 1 + 2 * _TERMS * len(params.constants["signal"])
 
-    A leaking attribute's weights rise first, up to where more would unsettle the game. The noise
-    starts slowly, and in the end drowns everything but the label.
 
-    Attributes:
-      first: the method's own weights.
-      sizes: how many classes each attribute has.
-      ease: below 1 for an allowance above the default.
-      leaks: for each failed round, which attributes leaked.
-    """
-
-    first: Weights
-    sizes: list[int]
-    ease: float
-    noise: float
-    leaks: tuple[np.ndarray, ...] = ()
-
-    @classmethod
-    def of(cls, method: Erase, dataset: Dataset) -> "_Schedule":
-        """The noise starts higher if few rows have an attribute's value.
-
-        Then neither the game nor the held-out check sees what an attacker with more labels would.
-        """
-        ease = _ALLOWANCE / max(method.allowance, _ALLOWANCE)
-        labelled = min((target.codes >= 0).sum() for target in dataset.private.values())
-        caution = max(np.clip(len(dataset), *_ROWS_WANTED) / max(labelled, 1), 1) ** (2 / 3)
-        weights = method.weights(list(dataset.private))
-        return cls(weights, dataset.sizes[1], ease, _NOISE * method.caution * caution * ease**0.5)
-
-    @property
-    def failed(self) -> np.ndarray:
-        return sum(self.leaks, np.zeros(len(self.sizes), np.float32))
-
-    @property
-    def weights(self) -> Weights:
-        gamma = self.first.private * self.ease * np.minimum(1.4**self.failed, 3)
-        return self.first._replace(private=gamma)
-
-    def constants(self, final: bool = False) -> Constants:
-        """A leak that was found is now just too small to see, so the `final` noise has a margin."""
-        failures, mixing = len(self.leaks), _MIXING * self.ease * np.minimum(2**self.failed, 16)
-        noise = self.noise * 1.04 ** (failures**1.5) * 1.1 ** (final * min(failures, 4))
-        return {"noise": np.float32(noise), "mixing": np.repeat(mixing, self.sizes)}
+_apply = jax.jit(Erase.apply, static_argnums=0)

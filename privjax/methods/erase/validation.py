@@ -1,137 +1,133 @@
-"""Choosing how hard to hide, on rows that are kept out of training."""
+"""How much fresh attackers gain on rows that are kept out of training."""
 
-import dataclasses
-import functools
-import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
 
+import jax
 import numpy as np
+import pandas as pd
 
-from privjax.attacks.attackers import LOCAL_QUADRATIC, MLP, NEIGHBOURS, TREES
-from privjax.attacks.suite import Attack, AttackSuite, Fold
+from privjax.attacks.attackers import MLP, NEIGHBOURS
+from privjax.attacks.suite import AttackSuite, Fold
 from privjax.data.dataset import Dataset
-from privjax.data.splits import split
-from privjax.data.targets import Target
-from privjax.kernels.neighbours import nearest
+from privjax.methods.erase.lean import expected, means, strata
+from privjax.methods.erase.probes import Chances, learned, predict
+from privjax.methods.erase.strength import MAX_POOLED_ROWS, importance
+from privjax.methods.method import Constants
 
-_SHARE = 0.15
-_MAX_ROWS = 8000
-_MAX_KNOWN_ROWS = 50_000
-_TOLERANCE = 0.01  # No goal is closer to chance than this.
-# Held-out rows only hint at what a later attacker gets. Training rows are measured themselves, so
-# they may leak up to about what the audit lets pass.
-_MIRROR_SLACK = 0.015
-_TEMPERATURES = np.geomspace(0.05, 1000, 100)
+_MAX_KNOWN_ROWS, _PARTS = 20_000, 6
+_UNLIMITED_SLACK = 0.025
+# Standard errors by which a gain must be too large.
+_ERRORS_OF_PROBES, _ERRORS_OF_TRUTH, _ERRORS_OF_POOLED = 0.5, 2.5, 2.0
+_ERRORS_PER_FAILURE = 0.3
 
 
-@dataclasses.dataclass(frozen=True)
-class Validation:
-    """A split of the rows, and how much may leak on the held-out part.
+class Validation(NamedTuple):
+    """Attacks on a fold, scored against the true attributes and against the probes.
+
+    The true attributes of a few thousand rows cannot show a leak of a point or two. The probes'
+    probabilities have no label noise, so they can, but they are blind to what the probes miss.
 
     Attributes:
-      dataset: all rows, on a device.
-      distant: the training rows without each held-out row's nearest one. A near copy with
-        another value misleads an attacker and can mask a leak, so attackers learn from these.
-        It can also be the leak, so the neighbour attack tries all training rows as well.
-      allowance: the balanced accuracy that an attacker may gain over the label floor.
+      truths: the soft labels that each private probe learned.
+      constants: those of the frozen stage, with the first noise.
     """
 
-    dataset: Dataset
-    train: np.ndarray
-    test: np.ndarray
-    distant: np.ndarray
-    allowance: float
+    truths: list[np.ndarray]
+    chances: Chances
+    constants: Constants
+    groups: np.ndarray
+    fold: Fold
     seed: int
 
     @classmethod
-    def of(cls, dataset: Dataset, allowance: float, seed: int) -> "Validation":
-        rows, rng = np.arange(len(dataset)), np.random.default_rng(seed)
-        train, test = split(rng, rows, dataset.groups, min(_SHARE * len(rows), _MAX_ROWS))
-        distant = train[:_MAX_KNOWN_ROWS]
-        if len(test):
-            distant = np.delete(distant, nearest(dataset.x, test, distant).places)
-        return cls(dataset, train, test, distant, allowance, seed)
+    def of(cls, dataset: Dataset, constants: Constants, fold: Fold, seed: int) -> "Validation":
+        probes, fold = constants["probes"], Fold(fold.train[:_MAX_KNOWN_ROWS], fold.test)
+        chances = jax.device_get(predict(probes, dataset.x))
+        return cls(learned(dataset, probes), chances, constants, dataset.groups, fold, seed)
 
-    @functools.cached_property
-    def goals(self) -> dict[tuple[str, ...], tuple[Target, float]]:
-        """Each attribute and each pair of them, with the balanced accuracy to stay within."""
-        label = self.dataset.label.codes if self.dataset.label else 0 * self.dataset.groups
-        singles = {(name,): target for name, target in self.dataset.private.items()}
-        goals: dict[tuple[str, ...], tuple[Target, float]] = {}
-        for names, target in (*singles.items(), *self.dataset.pairs().items()):
-            if len(test := target.known(self.test)):
-                floor, chance = target.floor(label, self.train, test), target.chance(test)
-                goals[names] = target, max(floor + self.allowance, chance + _TOLERANCE)
-        return goals
+    def excess(self, z: np.ndarray, allowed: float, failures: int) -> np.float32:
+        """The most balanced accuracy that an attacker clearly gains over the label in z.
 
-    def temperature(self, logits: np.ndarray) -> float:
-        """The lowest temperature at which a label sampled from `logits` meets the goals.
-
-        At 1, a calibrated sample reveals what the true label does. Sampling costs accuracy, so
-        unless the goals are below the label floor, it starts only on clear evidence. All rows
-        give the more precise measurement, and the held-out rows the unbiased one.
+        It stops at the first attacker that gains more than is `allowed`. The same rows judge every
+        round, so an attacker that is lucky on them stays lucky. After many `failures` it therefore
+        takes more evidence.
         """
-        everywhere = dataclasses.replace(self, test=np.arange(len(logits)))
-        lenient = self.allowance >= 0
-        likeliest = logits.argmax(axis=1)
-        if everywhere._label_passes(likeliest, 2 * lenient, lenient * _TOLERANCE) and (
-            self._label_passes(likeliest, errors=3, margin=_TOLERANCE)
+        most = 0.0
+        for gain in (
+            self._gains(z, _ERRORS_PER_FAILURE * max(failures - 2, 0))
+            if len(self.fold.test)
+            else ()
         ):
-            return 0.0
-        gumbel = np.random.default_rng(self.seed).gumbel(size=logits.shape)
-        for temperature in _TEMPERATURES:
-            label = (logits + temperature * gumbel).argmax(axis=1)
-            if self._label_passes(label, errors=1) and everywhere._label_passes(label, errors=0):
+            if (most := max(most, gain)) > allowed:
                 break
-        return temperature
+        return np.float32(most)
 
-    def leaking(self, z: np.ndarray, label: np.ndarray, failures: int) -> set[str]:
-        """The attributes on which a fresh attacker beats both the goal and the one-hot `label`.
+    def _gains(self, z: np.ndarray, doubt: float) -> Iterator[float]:
+        suite, label = AttackSuite(z, self.groups, self.seed), z[:, : self.chances.label.shape[1]]
+        truths, chances, test = self.truths, self.chances.private, self.fold.test
+        ends = np.cumsum([truth.shape[1] for truth in truths])[:-1]
+        told = np.split(expected(self.constants, label, self.chances)[test], ends, axis=1)
+        classes = strata(label)[test]
 
-        Pairs count only once singles are safe. The same rows judge every round, so an attacker that
-        is lucky on them stays lucky. Each of the earlier `failures` therefore raises the evidence
-        needed, up to a limit.
+        def most(
+            runs: list, targets: list[np.ndarray], errors: float, masked: bool = True
+        ) -> float:
+            parts = zip(runs, targets, told, strict=True)
+            scores = [self._gain(run, t, base, classes, masked) for [run], t, base in parts]
+            return max(gain - (errors + doubt) * error for gain, error in scores)
+
+        def both(runs: list) -> float:
+            return max(most(runs, chances, _ERRORS_OF_PROBES), most(runs, truths, _ERRORS_OF_TRUTH))
+
+        # Learning from the probes stands in for having any number of labelled rows.
+        runs = suite.run(NEIGHBOURS, truths + chances, [self.fold])
+        unlimited = most(runs[len(truths) :], chances, _ERRORS_OF_PROBES, masked=False)
+        yield max(both(runs[: len(truths)]), unlimited - _UNLIMITED_SLACK)
+        yield both(self._among_held_out(suite))
+        yield both(suite.run(MLP, truths, [self.fold]))
+        if (size := len(test) / len(np.unique(self.groups[test]))) >= 2:
+            yield (
+                most(self._pooled(z), truths, _ERRORS_OF_POOLED) / min(size, MAX_POOLED_ROWS) ** 0.5
+            )
+
+    def _pooled(self, z: np.ndarray) -> list[list[np.ndarray]]:
+        """Each row's evidence is its group's mean, from neighbours in the geometry of x."""
+        rest = z[:, self.chances.label.shape[1] :] * importance(self.constants)
+        # Attackers standardise columns, which after a rotation leaves distances as they are.
+        turn = np.linalg.qr(np.random.default_rng(self.seed).normal(size=rest.shape[1:] * 2))[0]
+        suite = AttackSuite(rest @ turn.astype(np.float32), self.groups, self.seed)
+        runs, own = suite.run(NEIGHBOURS, self.truths, [self.fold]), self.groups[self.fold.test]
+        return [[pd.DataFrame(run).groupby(own).transform("mean").to_numpy()] for [run] in runs]
+
+    def _among_held_out(self, suite: AttackSuite) -> list[list[np.ndarray]]:
+        """Leans cancel among the training rows. Other rows show what chance has left over."""
+        test = self.fold.test
+        part = np.unique(self.groups[test], return_inverse=True)[1] % _PARTS
+        folds = [Fold(test[part != index], test[part == index]) for index in range(_PARTS)]
+        order = np.argsort(np.argsort(part, kind="stable"))
+        return [[np.concatenate(runs)[order]] for runs in suite.run(NEIGHBOURS, self.truths, folds)]
+
+    def _gain(
+        self,
+        evidence: np.ndarray,
+        target: np.ndarray,
+        told: np.ndarray,
+        classes: np.ndarray,
+        masked: bool,
+    ) -> tuple[float, float]:
+        """The balanced accuracy that `evidence` adds to what the label has `told`, and its error.
+
+        A label that tells much decides most guesses, and so masks what z adds. Without `masked`,
+        the attacker has to tell apart people who have the same label.
         """
-        errors = min(1 + 0.3 * failures, 2.5)
-        suite = AttackSuite(z, self.dataset.groups, self.seed)
-        released = (label @ np.arange(label.shape[1])).astype(int)
-        by_label = {n: self._score_label(released, t)[0] for n, (t, _) in self.goals.items()}
-
-        def succeeds(
-            names: tuple[str, ...], run: np.ndarray, rows: np.ndarray, mirror: bool
-        ) -> bool:
-            target, goal = self.goals[names]
-            evidence = run[target.codes[rows] >= 0]
-            score, error = self._score(-evidence if mirror else evidence, target, rows)
-            return score > max(goal, by_label[names]) + errors * error + mirror * _MIRROR_SLACK
-
-        for size, (attack, fold, mirror) in itertools.product((1, 2), self._attacks):
-            tried = {n: t.soft_labels[0] for n, (t, _) in self.goals.items() if len(n) == size}
-            runs = zip(tried, suite.run(attack, list(tried.values()), [fold]), strict=True)
-            if found := [names for names, [run] in runs if succeeds(names, run, fold.test, mirror)]:
-                return set().union(*found)
-        return set()
-
-    @functools.cached_property
-    def _attacks(self) -> list[tuple[Attack, Fold, bool]]:
-        """The quickest first, since one finding is enough for another round.
-
-        The game can make neighbours among its own rows disagree, so that guess is reversed.
-        """
-        known, rng = self.train[:_MAX_KNOWN_ROWS], np.random.default_rng(self.seed)
-        mirrored = Fold(*split(rng, known, self.dataset.groups, min(len(known) / 2, _MAX_ROWS)))
-        near = [(NEIGHBOURS, Fold(known, self.test), False), (NEIGHBOURS, mirrored, True)]
-        others = NEIGHBOURS, LOCAL_QUADRATIC, MLP, TREES
-        return near + [(attack, Fold(self.distant, self.test), False) for attack in others]
-
-    def _label_passes(self, label: np.ndarray, errors: float, margin: float = 0) -> bool:
-        scores = ((*self._score_label(label, target), goal) for target, goal in self.goals.values())
-        return all(score <= goal + margin + errors * error for score, error, goal in scores)
-
-    def _score_label(self, label: np.ndarray, target: Target) -> tuple[float, float]:
-        evidence = target.evidence_from(label, self.train, target.known(self.test))
-        return self._score(evidence, target, self.test)
-
-    def _score(self, evidence: np.ndarray, target: Target, rows: np.ndarray) -> tuple[float, float]:
-        if not len(rows := target.known(rows)):
-            return 0.0, 0.0
-        return target.score(evidence, rows), target.error(evidence, rows, self.dataset.groups)
+        test, ratios = self.fold.test, np.exp(evidence)
+        prior = np.maximum(target.sum(axis=0) / target.sum(), 1e-3)
+        known, rows = target[test].sum(axis=1, keepdims=True), np.arange(len(test))
+        base = masked * classes @ means(classes, told) / prior
+        guess = (ratios - classes @ means(classes, ratios) + base).argmax(axis=1)
+        surprise, by_label = (target[test] - known * told) / prior, known * base
+        gains = surprise[rows, guess] + by_label[rows, guess] - by_label.max(axis=1)
+        gains /= len(prior) * max(known.sum(), 1)
+        errors = np.bincount(self.groups[test], gains - gains.mean())
+        return float(gains.sum()), float(np.linalg.norm(errors))
