@@ -106,15 +106,15 @@ def audited(monkeypatch):
 
 
 def test_erase_hides_harder_and_is_checked_on_other_rows(toy, audited, tmp_path, monkeypatch):
-    """The first fit is made careless. The second has no allowance, and is left as it is."""
+    """The first fit is made careless. The second has the default allowance, and is left alone."""
     careful = Strength.of
 
-    def strength(allowance, dataset):
-        return careful(0.45 if allowance else 0, dataset)
+    def strength(allowance, *rest):
+        return careful(0.45 if allowance == 0.01 else allowance, *rest)
 
     monkeypatch.setattr(Strength, "of", strength)
     x, y, private = toy.x, toy.y, {"sex": toy.x[:, 0] ** 2 > 1}
-    options = {"steps": 300, "checkpoints": tmp_path}
+    options = {"method": methods.erase(allowance=0.01), "steps": 300, "checkpoints": tmp_path}
     model = privjax.fit(x, y, private, **options)
     (_, first), (train, second) = audited
     assert not first & second

@@ -65,7 +65,7 @@ def erase(
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Erase(Method):
-    """Its `caution` is above 1 in a second try, and multiplies the first noise."""
+    """Its `caution` is above 1 in a second try."""
 
     GATED = True
 
@@ -74,11 +74,11 @@ class Erase(Method):
     caution: float = 1.0
 
     def harder(self, advantage: float) -> "Erase | None":
-        """With more noise and less allowed, unless the user has allowed a leak that audits find."""
+        """With more noise, unless the user has allowed a leak that audits find."""
         if self.allowance > _MAX_ALLOWANCE_TO_RETRY:
             return None
         caution = float(np.clip(advantage / _HARMLESS_ADVANTAGE, *_CAUTIONS))
-        return dataclasses.replace(self, allowance=min(self.allowance, 0), caution=caution)
+        return dataclasses.replace(self, allowance=min(self.allowance, ALLOWANCE), caution=caution)
 
     def limits(self, constants: Constants) -> tuple[np.ndarray, np.ndarray]:
         return constants["low"], constants["high"]
@@ -106,9 +106,9 @@ class Erase(Method):
         seed = trainer.seed
         assert isinstance(seed, int)
         sample = Sample.of(dataset, seed)
-        known, strength = sample.dataset, Strength.of(self.allowance, sample.dataset)
+        known, strength = sample.dataset, Strength.of(self.allowance, self.caution, sample.dataset)
         frozen = cached("probes", lambda: self._freeze(sample, dataset.scaler, strength, seed))
-        strength = strength.with_first_noise(frozen, self.caution)
+        strength = strength.with_first_noise(frozen)
         sample = sample.without_near_copies() if self.caution == 1 else sample
         validation = Validation.of(known, frozen | strength.constants, sample.fold, seed)
 
@@ -142,9 +142,9 @@ class Erase(Method):
         self, sample: Sample, scaler: Scaler | None, strength: Strength, seed: int
     ) -> Constants:
         """All that is settled before the encoder trains."""
-        known, width = sample.dataset, self.width or strength.width
+        known = sample.dataset
         probes = fit_probes(known, sample.fold, seed)
-        frozen = fit_residual(known, probes, self.allowance, strength.share, width, seed)
+        frozen = fit_residual(known, probes, strength, self.width, seed)
         bandwidths, allowed = _bandwidths(known.x, scaler), strength.allowed / self.caution
         size = codebook.size_needed(known, sample.fold, bandwidths, allowed, seed)
         return frozen | {"bandwidths": bandwidths, "codebook size": np.int32(size)}

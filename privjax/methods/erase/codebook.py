@@ -35,9 +35,8 @@ def size_needed(
 
     pool, queries = fold.train[:_MAX_ROWS], fold.test
     directions = np.random.default_rng(seed).normal(size=(dataset.x.shape[1], SKETCH))
-    sketch = np.asarray(dataset.x) @ (directions / SKETCH**0.5 / bandwidths[:, None]).astype(
-        np.float32
-    )
+    directions /= SKETCH**0.5 * bandwidths[:, None]
+    sketch = np.asarray(dataset.x) @ directions.astype(np.float32)
     tree = KDTree(sketch[pool])
     equal = tree.query_ball_point(sketch[queries], _RADIUS, return_length=True)
     if len(rows := queries[equal > 0]) < 2:

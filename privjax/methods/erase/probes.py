@@ -55,9 +55,8 @@ def fit_probes(dataset: Dataset, fold: Fold, seed: int) -> Constants:
 
     singles, pairs = {name: fit(t) for name, t in dataset.private.items()}, dataset.pairs()
     private = dict(enumerate(each for forms in singles.values() for each in forms))
-    for place, (names, pair) in enumerate(
-        zip(pairs, fit(*pairs.values()), strict=True), len(private)
-    ):
+    together = zip(pairs, fit(*pairs.values()), strict=True)
+    for place, (names, pair) in enumerate(together, len(private)):
         if pair.information > max(singles[n][0].information for n in names) + _PAIR_INFORMATION:
             private[place] = pair._replace(probes=pair.probes[-1:])
     probes = {

@@ -6,9 +6,12 @@ import numpy as np
 
 from privjax.data.dataset import Dataset
 from privjax.kernels.gram import ridge_regression
+from privjax.methods.erase import rare
 from privjax.methods.erase.label import fit_rule, released_label
 from privjax.methods.erase.lean import expected, fit_lean, means, strata
+from privjax.methods.erase.pooling import safe_width
 from privjax.methods.erase.probes import Chances, learned, predict
+from privjax.methods.erase.strength import MIN_WIDTH, Strength
 from privjax.methods.erase.transport import Row
 from privjax.methods.method import Constants
 
@@ -17,9 +20,6 @@ _SCORES_SHARE = 0.06  # The variance of the label's log probabilities, as a shar
 _LEAST_CHANCE = 0.01
 _RIDGE = 1e-3
 _FAR_OUTSIDE, _FAR_RADIUS = 2.0, 1.5  # Beyond the columns' ranges, and times a long residual.
-# For a class of this share or less, half of a residual's variance is replaced at this likelihood
-# ratio. For a commoner class it takes a much higher one.
-_RARE_SHARE, _SUSPECT_RATIO = 0.02, 2.5
 
 
 def prepare(constants: Constants, x: jax.Array, uniform: jax.Array) -> Row:
@@ -39,28 +39,28 @@ def prepare(constants: Constants, x: jax.Array, uniform: jax.Array) -> Row:
 
     outside, length = (jnp.square(a).sum(axis=1, keepdims=True) for a in (x - inside, residual))
     near = (outside < _FAR_OUTSIDE**2) & (length < constants["radius"] ** 2)
-    prior = constants["prior"][None]
-    suspect = private / prior / (_SUSPECT_RATIO * jnp.maximum(prior / _RARE_SHARE, 1) ** 2.5)
-    kept = jax.lax.stop_gradient(near / (1 + suspect.max(axis=1, keepdims=True) ** 4))
+    kept = jax.lax.stop_gradient(near * rare.share_kept(constants, private, length))
     filling = jnp.sqrt((1 - kept) * constants["signal"][None])
     noise, rate = (jnp.full((len(x), 1), constants[name]) for name in ("noise", "rate"))
-    return Row(label, lean * near, residual * jnp.sqrt(kept), filling, noise, rate)
+    lean *= near * rare.lean_scale(constants["exposed"])
+    return Row(label, lean, residual * jnp.sqrt(kept), filling, noise, rate)
 
 
 def fit_residual(
-    dataset: Dataset, probes: Constants, allowance: float, share: float, width: int, seed: int
+    dataset: Dataset, probes: Constants, strength: Strength, width: int | None, seed: int
 ) -> Constants:
     """The constants of `prepare`, but for the noise and the rate.
 
     The residual is what the label and the lean leave of `values_of` a row, in as many principal
-    components as hold this `share` of it, and at most `width`. They are partly whitened, from their
+    components as the `strength` allows, or else `width`. They are partly whitened, from their
     "variance" to their "signal": the noise then spares the strong ones without drowning the weak.
     """
     x, chances = np.asarray(dataset.x), jax.device_get(predict(probes, dataset.x))
-    rule = fit_rule(dataset, chances, allowance, seed)
+    rule = fit_rule(dataset, chances, strength.allowance, seed)
     uniform = np.random.default_rng(seed).random((len(x), 1), np.float32)
     label = np.asarray(released_label(rule, chances, uniform))
-    constants = fit_lean(label, chances, dataset.label, learned(dataset, probes))
+    truths = learned(dataset, probes)
+    constants = fit_lean(label, chances, dataset.label, truths)
     lean = (np.hstack(chances.private) - expected(constants, label, chances)) * constants["weights"]
 
     classes, scores = strata(label), np.log(chances.label + _LEAST_CHANCE)
@@ -72,8 +72,13 @@ def fit_residual(
 
     variance, axes = np.linalg.eigh(covariance)
     variance, axes = np.maximum(variance[::-1], 1e-6), axes[:, ::-1]
-    enough = 1 + np.searchsorted(variance.cumsum(), share * variance.sum())
-    variance = variance[: min(enough, width)]
+    enough = 1 + np.searchsorted(variance.cumsum(), strength.share * variance.sum())
+    kept = min(enough, width or strength.width)
+    if strength.pooled > 1 and not width:
+        residual = (values - given @ slopes) @ axes[:, :kept]
+        safe = safe_width(residual, truths, dataset.groups, strength.mirror)
+        kept = min(kept, max(safe, MIN_WIDTH))
+    variance = variance[:kept]
     gain = variance ** (-_WHITENING / 2) / np.sqrt(np.mean(variance ** (1 - _WHITENING)))
     basis = (axes[:, : len(variance)] * gain).astype(np.float32)
     explained = (slopes @ basis).astype(np.float32)
@@ -88,6 +93,8 @@ def fit_residual(
             "basis": basis,
             "explained": explained,
             "radius": np.float32(_FAR_RADIUS * max(np.quantile(lengths, 0.999), 1)),
+            "long": rare.long_residual(lengths),
+            "exposed": rare.exposure(np.hstack(chances.private)),
             "variance": variance.astype(np.float32),
             "signal": (variance * gain**2).astype(np.float32),
         }

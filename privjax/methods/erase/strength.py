@@ -12,7 +12,8 @@ _TOLERANCE, _POOLED_TOLERANCE = 0.01, 0.045  # Less than this cannot be told fro
 MAX_POOLED_ROWS = 25
 _DROPPED, _DROWNED = 0.03, 0.1  # Shares of the variance, by the width and by the noise.
 _DIRECTIONS_PER_ROW = 0.025
-_WIDTHS = (16, 512)
+_COMPONENTS_PER_DIRECTION, MIN_WIDTH, _MAX_WIDTH = 2.5, 16, 512
+_MIRROR = 0.22
 _NOISES = np.geomspace(0.001, 100, 600)
 
 
@@ -21,6 +22,8 @@ class Strength:
     """What may leak, and the measures against more.
 
     Attributes:
+      allowance: the user's.
+      caution: above 1 in a second try. It multiplies the first noise, and narrows the encoding.
       allowed: the balanced accuracy that an attacker on one row may gain over its label.
       pooled: how many rows of one person an attacker has.
       labelled: how many rows have a value of the attribute that fewest have.
@@ -29,6 +32,8 @@ class Strength:
       noise: its standard deviation.
     """
 
+    allowance: float
+    caution: float
     allowed: float
     pooled: float
     labelled: int
@@ -36,13 +41,14 @@ class Strength:
     noise: float = 0.0
 
     @classmethod
-    def of(cls, allowance: float, dataset: Dataset) -> "Strength":
+    def of(cls, allowance: float, caution: float, dataset: Dataset) -> "Strength":
         """Over m rows of one person, a leak grows by up to the root of m."""
         groups = dataset.groups
         labelled = min((target.codes >= 0).sum() for target in dataset.private.values())
         pooled, spare = min(np.bincount(groups)[groups].mean(), MAX_POOLED_ROWS), max(allowance, 0)
         allowed = min(spare + _TOLERANCE, (spare + _POOLED_TOLERANCE) / np.sqrt(pooled))
-        return cls(allowed, pooled, labelled, min((ALLOWANCE + _TOLERANCE) / allowed, 1) ** 1.3)
+        rate = min((ALLOWANCE + _TOLERANCE) / allowed, 1) ** 1.3
+        return cls(allowance, caution, allowed, pooled, labelled, rate)
 
     @property
     def share(self) -> float:
@@ -57,9 +63,14 @@ class Strength:
     @property
     def width(self) -> int:
         """More components than this would be mostly noise."""
-        return int(np.clip(1.8 * self.directions, *_WIDTHS))
+        return int(np.clip(_COMPONENTS_PER_DIRECTION * self.directions, MIN_WIDTH, _MAX_WIDTH))
 
-    def with_first_noise(self, constants: Constants, factor: float) -> "Strength":
+    @property
+    def mirror(self) -> float:
+        """The bound of `safe_width`. The fewer rows a person has, the more the noise covers."""
+        return _MIRROR / (self.rate * self.caution * (1 - 1 / self.pooled))
+
+    def with_first_noise(self, constants: Constants) -> "Strength":
         """The noise also has to cover what the probes miss, which no check on these rows sees.
 
         A direction that is cleared with n labelled rows keeps a squared correlation of about 1/n.
@@ -68,9 +79,11 @@ class Strength:
         variance, signal = constants["variance"], constants["signal"]
         clear = signal / (signal + _NOISES[:, None] ** 2)
         drowned = 1 - clear @ variance / variance.sum()
-        enough = drowned >= _DROWNED * self.pooled**0.4 * self.rate**2
+        harder = max(self.pooled**0.55, 1 + constants["exposed"])
+        enough = drowned >= _DROWNED * harder * self.rate**2
         enough &= (clear**2).sum(axis=1) <= self.directions
-        return dataclasses.replace(self, noise=factor * _NOISES[enough].min(initial=_NOISES[-1]))
+        noise = _NOISES[enough].min(initial=_NOISES[-1])
+        return dataclasses.replace(self, noise=self.caution * noise)
 
     def raised(self, excess: float) -> "Strength":
         """After attackers have gained `excess`. What they find falls about as the noise squared."""

@@ -53,12 +53,8 @@ class Validation(NamedTuple):
         round, so an attacker that is lucky on them stays lucky. After many `failures` it therefore
         takes more evidence.
         """
-        most = 0.0
-        for gain in (
-            self._gains(z, _ERRORS_PER_FAILURE * max(failures - 2, 0))
-            if len(self.fold.test)
-            else ()
-        ):
+        most, doubt = 0.0, _ERRORS_PER_FAILURE * max(failures - 2, 0)
+        for gain in self._gains(z, doubt) if len(self.fold.test) else ():
             if (most := max(most, gain)) > allowed:
                 break
         return np.float32(most)
@@ -68,14 +64,17 @@ class Validation(NamedTuple):
         truths, chances, test = self.truths, self.chances.private, self.fold.test
         ends = np.cumsum([truth.shape[1] for truth in truths])[:-1]
         told = np.split(expected(self.constants, label, self.chances)[test], ends, axis=1)
-        classes = strata(label)[test]
+        classes, people = strata(label)[test], len(np.unique(self.groups[test]))
+        usual = 0.5 / people**0.5  # The standard error of an accuracy.
 
         def most(
             runs: list, targets: list[np.ndarray], errors: float, masked: bool = True
         ) -> float:
             parts = zip(runs, targets, told, strict=True)
             scores = [self._gain(run, t, base, classes, masked) for [run], t, base in parts]
-            return max(gain - (errors + doubt) * error for gain, error in scores)
+            return max(
+                gain - _margin(error, errors, usual) - doubt * error for gain, error in scores
+            )
 
         def both(runs: list) -> float:
             return max(most(runs, chances, _ERRORS_OF_PROBES), most(runs, truths, _ERRORS_OF_TRUTH))
@@ -86,10 +85,9 @@ class Validation(NamedTuple):
         yield max(both(runs[: len(truths)]), unlimited - _UNLIMITED_SLACK)
         yield both(self._among_held_out(suite))
         yield both(suite.run(MLP, truths, [self.fold]))
-        if (size := len(test) / len(np.unique(self.groups[test]))) >= 2:
-            yield (
-                most(self._pooled(z), truths, _ERRORS_OF_POOLED) / min(size, MAX_POOLED_ROWS) ** 0.5
-            )
+        if (size := len(test) / people) >= 2:
+            together = most(self._pooled(z), truths, _ERRORS_OF_POOLED)
+            yield together / min(size, MAX_POOLED_ROWS) ** 0.5
 
     def _pooled(self, z: np.ndarray) -> list[list[np.ndarray]]:
         """Each row's evidence is its group's mean, from neighbours in the geometry of x."""
@@ -131,3 +129,8 @@ class Validation(NamedTuple):
         gains /= len(prior) * max(known.sum(), 1)
         errors = np.bincount(self.groups[test], gains - gains.mean())
         return float(gains.sum()), float(np.linalg.norm(errors))
+
+
+def _margin(error: float, errors: float, usual: float) -> float:
+    """A rare class has a larger `error` than is `usual`, and would fail by luck in every round."""
+    return max(errors * error, _ERRORS_OF_TRUTH * (error - usual))
