@@ -8,7 +8,6 @@ On a GPU, whole steps are recorded in one CUDA graph, with their batches' draws 
 A graph's shapes are fixed, so there texts are padded to the longest of the corpus.
 """
 
-import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -88,10 +87,20 @@ class Critic(nn.Module):
         self.second, self.last = nn.Linear(96, 96), nn.Linear(192 + width, outputs, bias=False)
         nn.init.zeros_(self.last.weight)
 
-    def forward(self, z: Tensor, label: Tensor) -> Tensor:
+    def forward(self, z: Tensor, label: Tensor, lean: Tensor) -> tuple[Tensor, Tensor]:
+        """Its values, and their gradient along `lean`, by hand so that all of it compiles."""
         first, roots = self.first(z).chunk(2, dim=1)
-        hidden = F.silu(self.second(F.silu(first + self.label(label))))
-        return self.last(torch.cat([hidden, 0.3 * (roots.square() - 1), z], dim=1))
+        first = first + self.label(label)
+        second = self.second(F.silu(first))
+        values = self.last(torch.cat([F.silu(second), 0.3 * (roots.square() - 1), z], dim=1))
+        hidden, squares, linear = (lean @ self.last.weight).split([96, 96, z.shape[1]], dim=1)
+        hidden = (hidden * _silu_slope(second)) @ self.second.weight * _silu_slope(first)
+        return values, torch.cat([hidden, 0.6 * squares * roots], 1) @ self.first.weight + linear
+
+
+def _silu_slope(x: Tensor) -> Tensor:
+    gate = x.sigmoid()
+    return gate * (1 + x * (1 - gate))
 
 
 class Transport(nn.Module):
@@ -106,8 +115,7 @@ class Transport(nn.Module):
         residual, label, lean = x.split(self.sizes, dim=1)
         z, loss = residual + 0.4 * torch.randn_like(residual), 0.0
         for critic in self.critics:
-            values, pullback = torch.func.vjp(functools.partial(critic, label=label), z)
-            [move] = pullback(lean)
+            values, move = critic(z, label, lean)
             gain = (lean * values).sum() - 0.05 * values.square().mean(dim=1).sum()
             z, loss = z - move.detach(), loss + (move.square().sum() / 2 - gain) / len(z)
         return torch.cat([label, z + 0.3 * torch.randn_like(z)], dim=1), loss
