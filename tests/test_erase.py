@@ -30,11 +30,21 @@ def assert_hidden(report, margin=0.04):
     assert max(leak.excess for leak in report.attacks.values()) < margin
 
 
-def test_hides_two_attributes_and_keeps_the_task_and_a_side_factor(toy):
-    z, report = fit_and_audit(toy.x, toy.y, toy.private)
+@pytest.fixture(scope="module")
+def default(toy):
+    return fit_and_audit(toy.x, toy.y, toy.private)
+
+
+def test_hides_two_attributes_and_keeps_the_task_and_a_side_factor(toy, default):
+    z, report = default
     assert_hidden(report)
     assert report.task.accuracy > report.raw_task.accuracy - 0.01
     assert explained(z, toy.side) > 0.6
+
+
+def test_a_larger_allowance_keeps_more(toy, default):
+    loose = fit_and_audit(toy.x, toy.y, toy.private, allowance=0.3)[0]
+    assert explained(loose, toy.side) > explained(default[0], toy.side) + 0.03
 
 
 def test_works_without_a_label(toy):
@@ -87,11 +97,6 @@ def test_the_dial_goes_below_the_floor_at_a_cost_to_the_task(toy, tied):
     report = fit_and_audit(toy.x, tied, {"sex": toy.sex}, allowance=-0.2)[1]
     assert report.private["sex"].excess < -0.13
     assert report.task.accuracy < report.raw_task.accuracy - 0.1
-
-
-def test_a_larger_allowance_keeps_more(toy):
-    tight, loose = (fit_and_audit(toy.x, toy.y, toy.private, allowance=a)[0] for a in (0.005, 0.3))
-    assert explained(loose, toy.side) > explained(tight, toy.side) + 0.03
 
 
 @pytest.mark.parametrize("rows", [4, 30])

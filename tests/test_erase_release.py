@@ -108,7 +108,10 @@ def test_a_persons_rows_together_stay_hidden(authors):
 
 
 def test_keep_space_serves_raw_queries_and_models_that_were_fitted_on_raw_rows(authors):
-    x, z, topic = (a[~authors.seen] for a in (authors.x, authors.z, authors.topic))
+    x, topic = authors.x[~authors.seen], authors.topic[~authors.seen]
+    # Without groups, whose extra noise depends on how many checks fail.
+    known, method = {"sex": authors.sex[authors.author[authors.seen]]}, erase(keep_space=True)
+    z = privjax.fit(authors.x[authors.seen], None, known, method=method, audit=False).transform(x)
     assert z.shape == x.shape
     # Each of the 40 topics leans, so it has to pass for another about half of the time.
     nearest = (normalize(x[:500]) @ normalize(z[500:]).T).argmax(axis=1)

@@ -26,7 +26,7 @@ from privjax.optimizers import adamw
 from privjax.release.keyed import RowNoise
 from privjax.training.trainer import Trainer
 
-_MAX_ROUNDS, _STEPS_PER_ROUND = 12, 200
+_MAX_ROUNDS, _STEPS_PER_ROUND, _MAX_MARGINS = 12, 200, 3
 _BANDWIDTH = 0.06  # Of the keyed noise, as a share of a row's length.
 _DEAD = 0.01  # Of the median feature's spread.
 _BLOCK = 1024
@@ -131,7 +131,10 @@ class Erase(Method):
             strength = strength.raised(found)
 
         # A leak that was found is now just too small to see, so it gets a margin.
-        constants = frozen | (strength.raised(0) if failures else strength).constants
+        # A person's rows together would still show it, so then there is one for each failure.
+        for _ in range(min(failures, _MAX_MARGINS if strength.pooled > 1 else 1)):
+            strength = strength.raised(0)
+        constants = frozen | strength.constants
         batches = self.batches(training, constants, trainer)
         params = Params.of(constants, trainer.train(game, weights, batches, steps, state))
         constants, z = self._encoded(known, params, trainer)

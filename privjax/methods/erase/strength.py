@@ -14,6 +14,7 @@ _DROPPED, _DROWNED = 0.03, 0.1  # Shares of the variance, by the width and by th
 _DIRECTIONS_PER_ROW = 0.025
 _COMPONENTS_PER_DIRECTION, MIN_WIDTH, _MAX_WIDTH = 2.5, 16, 512
 _MIRROR = 0.22
+_ROWS_TO_CHECK, _MAX_FEW = 3000, 5  # With fewer labelled rows, a check often passes by luck.
 _NOISES = np.geomspace(0.001, 100, 600)
 
 
@@ -79,7 +80,8 @@ class Strength:
         variance, signal = constants["variance"], constants["signal"]
         clear = signal / (signal + _NOISES[:, None] ** 2)
         drowned = 1 - clear @ variance / variance.sum()
-        harder = max(self.pooled**0.55, 1 + constants["exposed"])
+        few = min(_ROWS_TO_CHECK / self.labelled, _MAX_FEW)
+        harder = max(self.pooled**0.55, 1 + constants["exposed"], few)
         enough = drowned >= _DROWNED * harder * self.rate**2
         enough &= (clear**2).sum(axis=1) <= self.directions
         noise = _NOISES[enough].min(initial=_NOISES[-1])
