@@ -1,6 +1,7 @@
 """Data parallelism: one mesh axis, along which rows are spread and all else is copied."""
 
 import functools
+import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -14,19 +15,30 @@ _A = TypeVar("_A")
 _B = TypeVar("_B")
 
 
-@functools.cache
+_owner = functools.cache(os.getpid)
+
+
+def check_not_forked() -> None:
+    """JAX's threads do not survive a fork, so work that is handed to them would never end."""
+    if _owner() != os.getpid():
+        raise RuntimeError(
+            "privjax cannot run in a process that was forked after its parent had used it. Start "
+            'workers with multiprocessing.get_context("spawn"), or use threads.'
+        )
+
+
 def global_mesh() -> Mesh:
     """All devices of all processes. Every process must make the same calls on it."""
+    check_not_forked()
     return Mesh(jax.devices(), "rows")
 
 
-@functools.cache
 def local_mesh() -> Mesh:
     """This process's devices."""
+    check_not_forked()
     return Mesh(jax.local_devices(), "rows")
 
 
-@functools.cache
 def single_device_mesh() -> Mesh:
     """This process's first device."""
     return Mesh(jax.local_devices()[:1], "rows")

@@ -15,7 +15,7 @@ from privjax.audits.report import Report, table
 from privjax.audits.screen import screen
 from privjax.data.dataset import Dataset, Names
 from privjax.data.output import to_csv, write_folder
-from privjax.data.paths import local_path
+from privjax.data.paths import any_path
 from privjax.fitting.checking import audit_model
 from privjax.fitting.many import fit_all
 from privjax.methods.recipes import from_recipe
@@ -28,7 +28,10 @@ _MAX_KNOWN_ROWS = 20_000  # Training rows that the screening attackers learn fro
 
 
 class Point(NamedTuple):
-    """A setting and seed, scored on validation rows. `excess` is its worst leak above the floor."""
+    """A setting and seed, scored on validation rows. `excess` is its worst leak above the floor.
+
+    For a numeric target, `accuracy` is R². For several it is the mean.
+    """
 
     settings: dict[str, Any]
     seed: int
@@ -80,7 +83,7 @@ class Sweep:
             "sweep.csv": to_csv(self.to_frame()),
             "report.html": self.to_html().encode(),
         }
-        write_folder(local_path(path), files, overwrite)
+        write_folder(any_path(path), files, overwrite)
 
     def _repr_html_(self) -> str:
         return pages.framed(self.to_html())

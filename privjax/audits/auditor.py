@@ -10,6 +10,7 @@ import joblib
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from privjax import sharding
 from privjax.attacks.attackers import LINEAR, label_alone
 from privjax.attacks.suite import Attack, AttackSuite
 from privjax.audits.folds import Folds, Scheme
@@ -25,6 +26,7 @@ Submit = Callable[..., Future]
 @contextlib.contextmanager
 def workers(progress: bool) -> Iterator[Submit]:
     """Threads for attacks, so that one compiles or grows trees while another has the device."""
+    sharding.check_not_forked()
     pool = ThreadPoolExecutor(joblib.cpu_count())
     with threadpool_limits(1, "blas"), progress_bar("audit", 0, progress) as bar:
 

@@ -2,10 +2,11 @@
 
 import dataclasses
 import math
+import os
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import joblib
 import numpy as np
@@ -29,6 +30,10 @@ class Lazy:
 
     def __len__(self) -> int:
         return self.shape[0]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
 
     def __getitem__(self, rows: slice | np.ndarray) -> Any:
         return self.read(slice(*rows.indices(len(self))) if isinstance(rows, slice) else rows)
@@ -83,7 +88,22 @@ def allocate(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 def on_disk(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """An array mapped onto a nameless temporary file, which goes when the array does."""
     with tempfile.TemporaryFile() as file:
-        return np.memmap(file, dtype, "w+", shape=shape)
+        return mapped_onto(file, shape, dtype, f"{tempfile.gettempdir()} (TMPDIR)")
+
+
+def mapped_onto(file: IO[bytes], shape: tuple[int, ...], dtype: Any, place: str) -> np.ndarray:
+    """The space is reserved first. Running out of it later would end the process by a signal."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    try:
+        reserve(file, size)
+    except OSError as error:
+        raise OSError(f"cannot write {size / 1e6:,.0f} MB in {place}: {error.strerror}") from None
+    return np.memmap(file, dtype, "r+", shape=shape)  # type: ignore[call-overload]
+
+
+def reserve(file: IO[bytes], size: int) -> None:
+    if hasattr(os, "posix_fallocate"):  # macOS lacks it.
+        os.posix_fallocate(file.fileno(), 0, max(size, 1))
 
 
 def rows_per_block(shape: tuple[int, ...]) -> int:

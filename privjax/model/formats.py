@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from privjax.data.output import to_json
+from privjax.data.output import pending, to_json
 
 FORMAT = 3
 MANIFEST, ARRAYS = FILES = ("model.json", "arrays.npz")
@@ -23,8 +23,8 @@ class Saved(NamedTuple):
 
     Attributes:
       manifest: "method" and "settings", a recipe's name or null and its arguments; "columns", a
-        `Featurizer.state` each; "classes"; "private"; "epsilon"; "report"; and "gated", which
-        is false if absent.
+        `Featurizer.state` each; "classes"; "private"; "epsilon"; "report"; and, unless they are
+        false or empty, "gated", "outputs" and "withheld".
       arrays: "constants", "encoder" and "head", nested as Flax names them; "noise_key"; "scaler",
         with "centre" and "spread"; and "columns", the weights of any column by its index.
     """
@@ -59,7 +59,9 @@ def read(folder: Path) -> Saved:
             f"{folder} has format {manifest['format']}, and this privjax reads up to {FORMAT}; "
             "upgrade privjax"
         )
-    content = (folder / ARRAYS).read_bytes()
+    # A save that was killed between its two renames has left the arrays under another name.
+    waiting = pending(folder / ARRAYS, str(manifest.get("sha256")))
+    content = (waiting if waiting.exists() else folder / ARRAYS).read_bytes()
     if _sha256(content) != manifest.get("sha256"):
         raise ValueError(f"{folder / ARRAYS} is damaged, or belongs to another model")
     saved = Saved(manifest, unflatten_dict(dict(np.load(io.BytesIO(content))), sep="/"))

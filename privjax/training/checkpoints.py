@@ -1,9 +1,13 @@
 """What lets a killed fit go on: orbax checkpoints of the game, and results worth keeping."""
 
 import contextlib
+import errno
+import logging
+import os
 import shutil
+import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,12 +17,15 @@ from jax.experimental import multihost_utils
 
 from privjax import sharding
 from privjax.data.output import staged
-from privjax.data.paths import local_path
+from privjax.data.paths import any_path, is_remote
+from privjax.data.rows import reserve
 from privjax.game import State
 
 SECONDS_BETWEEN_SAVES = 2.0
 RUN = "run.msgpack"
 _FORMAT = {"format": "2"}  # The first had no number.
+_OVERHEAD = 2**18
+_NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 _T = TypeVar("_T")
 
 
@@ -40,7 +47,7 @@ class Checkpoints(contextlib.ExitStack):
         `old_run` names what differs for a folder in the first format, which is then upgraded.
         """
         super().__init__()
-        self.folder = None if folder is None else local_path(folder).absolute()
+        self.folder = None if folder is None else any_path(folder).absolute()
         self._run, self._kept = {**(run or {}), **_FORMAT}, set()
         self._managers: dict[str, Any] = {}
         self._saved_at = time.monotonic()
@@ -55,7 +62,7 @@ class Checkpoints(contextlib.ExitStack):
     def cached(self, name: str, compute: Callable[[], _T]) -> _T:
         """The earlier result of `compute`, if any. It may nest arrays, strings and numbers."""
         if self.folder and f"{name}.msgpack" in self._kept:
-            return serialization.msgpack_restore((self.folder / f"{name}.msgpack").read_bytes())
+            return read(self.folder / f"{name}.msgpack")
         value = compute()
         if self.folder:
             self._write(self.path(f"{name}.msgpack"), value)
@@ -63,10 +70,17 @@ class Checkpoints(contextlib.ExitStack):
 
     def restore(self, stage: str, state: State) -> State:
         """The last saved state of `stage`, on the devices of `state`, or else `state`."""
-        if stage not in self._kept or self._manager(stage).latest is None:
+        if not self.folder or not {stage, f"{stage}.state"} & self._kept:
             return state
-        saved = self._manager(stage).load_checkpointables(None, {"state": _arrays(state)})["state"]
         leaves, tree = jax.tree.flatten(state)
+        if f"{stage}.state" in self._kept:
+            saved = read(self.folder / f"{stage}.state")
+            saved = sharding.place(saved, leaves[0].sharding.mesh)
+        else:
+            with _reading(self.folder / stage):
+                if (manager := self._manager(stage)).latest is None:
+                    return state
+                saved = manager.load_checkpointables(None, {"state": _arrays(state)})["state"]
         return jax.tree.unflatten(tree, [saved.get(str(i), leaf) for i, leaf in enumerate(leaves)])
 
     def maybe_save(self, stage: str, step: int, state: State) -> None:
@@ -79,34 +93,44 @@ class Checkpoints(contextlib.ExitStack):
     def save_and_wait(self, stage: str, step: int, state: State) -> None:
         """Save `state`, and wait until it is on disk."""
         if self.folder:
-            self._save(stage, step, state).wait()
+            self._save(stage, step, state, wait=True)
 
     def path(self, name: str) -> Path:
         """A place in the folder, which is made and marked as this run's."""
         assert self.folder
         if not (self.folder / RUN).exists():
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not is_remote(self.folder):
+                self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                self.folder.chmod(0o700)
             self._write(self.folder / RUN, self._run)
         return self.folder / name
 
-    def _save(self, stage: str, step: int, state: State) -> Any:
-        manager = self._manager(stage)
-        manager.wait()
-        if manager.latest is None or manager.latest.step < step:
-            manager.save_checkpointables_async(step, {"state": _arrays(state)}, force=True)
+    def _save(self, stage: str, step: int, state: State, wait: bool = False) -> None:
+        """Every process has the whole state, so a bucket gets it from the first, as one object."""
+        if is_remote(self.folder):
+            self._write(self.path(f"{stage}.state"), jax.device_get(_arrays(state)))
+        else:
+            with _writing(self.path(stage)):
+                # A save that runs out of room prints from threads that cannot be silenced.
+                with tempfile.TemporaryFile(dir=self.folder) as file:
+                    reserve(file, _OVERHEAD + sum(a.nbytes for a in jax.tree.leaves(state)))
+                (manager := self._manager(stage)).wait()
+                if manager.latest is None or manager.latest.step < step:
+                    manager.save_checkpointables_async(step, {"state": _arrays(state)}, force=True)
+                if wait:
+                    manager.wait()
         self._saved_at = time.monotonic()
-        return manager
 
     def _manager(self, stage: str) -> Any:
         if stage not in self._managers:
             from orbax.checkpoint import v1
 
             policy = v1.training.preservation_policies.LatestN(1)
-            self._managers[stage] = self.enter_context(
-                v1.training.Checkpointer(
-                    self.path(stage), preservation_policy=policy, cleanup_tmp_directories=True
-                )
+            self.enter_context(_quiet())
+            self._managers[stage] = manager = v1.training.Checkpointer(
+                self.path(stage), preservation_policy=policy, cleanup_tmp_directories=True
             )
+            self.callback(_writing(self.path(stage))(manager.close))
         return self._managers[stage]
 
     def _check(
@@ -124,16 +148,61 @@ class Checkpoints(contextlib.ExitStack):
 
     def _write(self, path: Path, value: Any) -> None:
         if jax.process_index() == 0:
-            with staged(path) as place:
+            with staged(path, private=True) as place:
                 place.write_bytes(serialization.msgpack_serialize(value))
 
 
 def discard(folder: Path) -> None:
     """Delete `folder` if it holds checkpoints, and its parent if that is then empty."""
     if jax.process_index() == 0 and (folder / RUN).exists():
+        if is_remote(folder):
+            return folder.fs.rm(folder.path, recursive=True)  # type: ignore[attr-defined]
         shutil.rmtree(folder)
         with contextlib.suppress(OSError):
             folder.parent.rmdir()
+
+
+def read(file: Path) -> Any:
+    with _reading(file):
+        return serialization.msgpack_restore(file.read_bytes())
+
+
+@contextlib.contextmanager
+def _reading(place: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # orbax and msgpack raise a dozen kinds.
+        raise ValueError(
+            f"the checkpoint {place} is damaged ({_cause(error)}). "
+            f"Delete {place.parent} to start anew."
+        ) from None
+
+
+@contextlib.contextmanager
+def _writing(place: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise OSError(f"cannot write the checkpoint {place}: {_cause(error)}") from None
+
+
+def _cause(error: Exception) -> str:
+    text = " ".join(str(error).split()) or type(error).__name__
+    return next((os.strerror(n) for n in _NO_ROOM if os.strerror(n) in text), text[:120])
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """orbax logs the traceback of a failure in each of its threads, and then raises it too."""
+
+    def wanted(record: logging.LogRecord) -> bool:
+        return "orbax" not in record.pathname
+
+    logging.getLogger("absl").addFilter(wanted)
+    try:
+        yield
+    finally:
+        logging.getLogger("absl").removeFilter(wanted)
 
 
 def _arrays(state: State) -> dict[str, jax.Array]:
