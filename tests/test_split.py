@@ -17,7 +17,7 @@ import privjax
 from privjax import methods
 from privjax.optimizers import TrainState
 from privjax.split import Server, messages, serve
-from privjax.split.messages import Design, head_arrays
+from privjax.split.messages import Design, checked_reply, head_arrays
 from privjax.split.server import Service
 from privjax.split.transport import Channel
 from tests.conftest import assert_same_weights, finish, wait_for
@@ -211,6 +211,23 @@ def test_a_bad_design_is_refused(tmp_path, changes):
     request = {"run": "r", "design": dataclasses.asdict(DESIGN) | changes, "rows": 3}
     with pytest.raises(ValueError, match=r"malformed|too large"):
         Service(tmp_path / "head", 30).answer("join", request)
+
+
+@pytest.mark.parametrize(
+    "name,reply",
+    [("join", {}), ("join", {"founder": 5}), ("step", {"resume": 1.0}), ("finish", {"loss": 0})],
+)
+def test_a_bad_reply_is_refused(name, reply):
+    with pytest.raises(ValueError, match="malformed"):
+        checked_reply(name, reply)
+
+
+@pytest.mark.parametrize("change", [lambda a: a + 10**6, lambda a: a - 1, lambda a: a[None]])
+def test_a_bad_head_is_refused(service, change):
+    arrays = head_arrays(service.turn.head)
+    assert DESIGN.head(arrays)
+    with pytest.raises(ValueError, match="head"):
+        DESIGN.head([np.asarray(change(array)) for array in arrays])
 
 
 def test_a_silent_client_loses_its_turn_and_leaves_no_trace(service):

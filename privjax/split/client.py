@@ -13,10 +13,11 @@ import jax
 import numpy as np
 from jax.experimental import io_callback
 
-from privjax.data.rows import allocate
+from privjax.data.paths import is_remote
+from privjax.data.rows import allocate, mapped_onto
 from privjax.game import Game
 from privjax.optimizers import TrainState
-from privjax.split.messages import Design, Message, checked_array, head_arrays
+from privjax.split.messages import Design, Message, check_size, checked_array, head_arrays
 from privjax.split.server import PREDICTED_ROWS
 from privjax.split.transport import Channel, Server
 from privjax.training.checkpoints import Checkpoints
@@ -36,6 +37,8 @@ class Client(contextlib.ExitStack):
 
     def __init__(self, server: Server | str, checkpoints: Checkpoints) -> None:
         super().__init__()
+        if checkpoints.folder and is_remote(checkpoints.folder):
+            raise ValueError("training with a server needs a local folder for its checkpoints")
         self.channel, self._checkpoints = Channel(server), checkpoints
         self.callback(self.channel.close)
         self.channel.call("ping")
@@ -53,7 +56,7 @@ class Client(contextlib.ExitStack):
         stop = threading.Event()
         self.callback(stop.set)
         threading.Thread(target=self._stay, args=(stop,), daemon=True).start()
-        return design.head(reply["head"]) if self.follows else None
+        return design.head(reply.get("head")) if self.follows else None
 
     def alone(self, game: Game) -> Game:
         """The game for the steps before anything is sent."""
@@ -82,7 +85,8 @@ class Client(contextlib.ExitStack):
             if self._error is None and np.isfinite(z).all():
                 sent["z"], sent["label"] = z, np.asarray(label)
                 reply = self._request("step", self._step)
-                sent["gradient"] = checked_array("gradient", reply["gradient"], z.dtype, z.shape)
+                gradient = checked_array("gradient", reply["gradient"], z.dtype, z.shape)
+                sent["gradient"] = check_size("gradient", gradient)
                 self._step += 1
                 return reply["gradient"], checked_array("loss", reply["loss"], np.float32, ())
         except BaseException as error:
@@ -136,8 +140,9 @@ class Client(contextlib.ExitStack):
         record = np.dtype([("z", *matrix), ("label", "i4", (self.rows,)), ("gradient", *matrix)])
         if not (self._checkpoints.folder and steps):
             return allocate((steps,), record)
-        (path := self._checkpoints.path("traffic")).touch()
-        return np.memmap(path, record, "r+", shape=(steps,))
+        (path := self._checkpoints.path("traffic")).touch(0o600)
+        with path.open("r+b") as file:
+            return mapped_onto(file, (steps,), record, str(path))
 
 
 def predict(server: Server | str, classes: np.ndarray, z: np.ndarray) -> np.ndarray:
@@ -150,6 +155,8 @@ def predict(server: Server | str, classes: np.ndarray, z: np.ndarray) -> np.ndar
             reply = channel.call("predict", classes=names, z=padded)["probabilities"]
             shape = (PREDICTED_ROWS, len(names))
             result[start:][: len(part)] = checked_array("reply", reply, "f4", shape)[: len(part)]
+    if (result < 0).any() or not np.allclose(result.sum(axis=1), 1, atol=1e-3):
+        raise ValueError("the server's reply does not hold probabilities")
     return result
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import json
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -27,6 +28,17 @@ REQUESTS = {
     "finish": {"run", "step"},
     "predict": {"classes", "z"},
 }
+# The fields that each reply may have.
+_REPLIES: dict[str, list[set[str]]] = {
+    "ping": [set()],
+    "join": [{"wait"}, {"founder"}, {"founder", "head"}],
+    "stay": [set()],
+    "begin": [set(), {"resume"}],
+    "step": [{"gradient", "loss"}, {"resume"}],
+    "finish": [{"head"}, {"resume"}],
+    "predict": [{"probabilities"}],
+}
+LARGEST = 1e4  # Of an activation, a gradient or a weight.
 MAX_BYTES = 2**26
 MAX_PARAMETERS = 2**21
 MAX_VALUES = 2**23  # In one layer's activations for one request.
@@ -59,6 +71,15 @@ def decode(blob: bytes) -> Message:
     except Exception as error:
         raise ValueError(f"the message cannot be read: {error}") from None
     return message
+
+
+def checked_reply(name: str, reply: Message) -> Message:
+    """`reply`, if it has the fields of an answer to the request `name`."""
+    founder, resume = reply.get("founder", ""), reply.get("resume")
+    sound = type(founder) is str and len(founder) <= 64 and type(resume) in (int, type(None))
+    if not (sound and set(reply) in _REPLIES[name]):
+        raise ValueError(f"the server's reply to {name} is malformed")
+    return reply
 
 
 @dataclasses.dataclass(frozen=True)
@@ -115,7 +136,7 @@ class Design:
         return Game(players, len(self.classes))
 
     def head(self, arrays: Any) -> TrainState:
-        """`arrays` as a head of this design, if they are its arrays and finite."""
+        """`arrays` as a head of this design, if they are its arrays and of a sound size."""
         game, z = self.game, np.zeros((1, self.width), np.float32)
         shapes = jax.eval_shape(
             lambda: TrainState.of(game.players.optimizer, game.head.init(jax.random.key(0), z))
@@ -124,9 +145,14 @@ class Design:
         if not isinstance(arrays, list) or len(arrays) != len(wanted):
             raise ValueError(f"the head must consist of {len(wanted)} arrays")
         pairs = zip(arrays, wanted, strict=True)
-        return jax.tree.unflatten(
-            tree, [checked_array("head", a, w.dtype, w.shape) for a, w in pairs]
-        )
+        leaves = [checked_array("head", a, w.dtype, w.shape) for a, w in pairs]
+        head = jax.tree.unflatten(tree, leaves)
+        for weights in jax.tree.leaves((head.params, head.average)):
+            check_size("head", weights)
+        for path, leaf in jax.tree.leaves_with_path(head.opt_state):
+            if re.search(r"\.(nu|count)\b", jax.tree_util.keystr(path)) and (leaf < 0).any():
+                raise ValueError("the head's optimizer has a negative count or second moment")
+        return head
 
 
 def head_arrays(head: TrainState) -> list[np.ndarray]:
@@ -138,4 +164,10 @@ def checked_array(name: str, array: Any, dtype: Any, shape: tuple[int, ...]) -> 
         raise ValueError(f"{name} must be {np.dtype(dtype)} of shape {shape}")
     if not np.isfinite(array).all():
         raise ValueError(f"{name} is not finite")
+    return array
+
+
+def check_size(name: str, array: np.ndarray) -> np.ndarray:
+    if np.abs(array).max(initial=0) > LARGEST:
+        raise ValueError(f"{name} has values beyond {LARGEST:g}")
     return array

@@ -27,7 +27,6 @@ from privjax.split.messages import REQUESTS, Design, Message, checked_array, hea
 PREDICTED_ROWS = 256
 _FORMAT = 1
 _SECONDS_BETWEEN_SAVES = 1.0
-_LARGEST_Z = 1e4
 
 
 @contextlib.contextmanager
@@ -194,7 +193,7 @@ class Service:
             if turn.start and turn.head:
                 saved["steps"] = [turn.first, turn.step]
                 saved |= {"start": head_arrays(turn.start), "working": head_arrays(turn.head)}
-        with staged(self.file) as place:
+        with staged(self.file, private=True) as place:
             place.write_bytes(messages.encode(saved))
         self._saved_at = time.monotonic()
 
@@ -218,8 +217,7 @@ class Service:
 
 
 def _check_z(z: Any, shape: tuple[int, int]) -> None:
-    if np.abs(checked_array("z", z, np.float32, shape)).max() > _LARGEST_Z:
-        raise ValueError(f"z has values beyond {_LARGEST_Z:g}")
+    messages.check_size("z", checked_array("z", z, np.float32, shape))
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -10,11 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from privjax.data.paths import local_path
-from privjax.split.messages import MAX_BYTES, REQUESTS, Message, decode, encode
+from privjax.split.messages import MAX_BYTES, REQUESTS, Message, checked_reply, decode, encode
 
 _SERVICE = "privjax.Split1"
 _MIN_TOKEN_LENGTH = 16
 _SIZES = [(f"grpc.max_{way}_message_length", MAX_BYTES) for way in ("send", "receive")]
+_PINGS = [
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.http2.min_ping_interval_without_data_ms", 500),
+]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,7 +57,11 @@ class Channel:
 
         self.server = server = Server(server) if isinstance(server, str) else server
         local = is_loopback(server.address.rpartition(":")[0])
-        options = [*_SIZES, ("grpc.enable_http_proxy", int(not local))]
+        options = [
+            *_SIZES,
+            *_keepalive(server.patience),
+            ("grpc.enable_http_proxy", int(not local)),
+        ]
         options += [(f"grpc.{kind}_reconnect_backoff_ms", 500) for kind in ("initial", "max")]
         if local and not server.ca:
             self._channel = grpc.insecure_channel(server.address, options)
@@ -71,7 +80,7 @@ class Channel:
         while True:
             try:
                 timeout = min(deadline - time.monotonic(), self.server.patience / 2)
-                return decode(self._calls[name](blob, timeout, self._metadata))
+                return checked_reply(name, decode(self._calls[name](blob, timeout, self._metadata)))
             except grpc.RpcError as error:
                 if error.code().name not in ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED"):
                     kind = PermissionError if error.code().name == "UNAUTHENTICATED" else ValueError
@@ -115,7 +124,7 @@ def listen(
         return grpc.unary_unary_rpc_method_handler(handle)
 
     service = grpc.method_handlers_generic_handler(_SERVICE, {n: handler(n) for n in REQUESTS})
-    options = [*_SIZES, ("grpc.so_reuseport", 0)]
+    options = [*_SIZES, *_keepalive(Server.patience), ("grpc.so_reuseport", 0)]
     server = grpc.server(ThreadPoolExecutor(8), [service], options=options)
     host = f"[{host}]" if ":" in host and host[0] != "[" else host
     try:
@@ -130,6 +139,15 @@ def listen(
         ) from None
     server.start()
     return server, f"{host}:{port}"
+
+
+def _keepalive(patience: float) -> list[tuple[str, int]]:
+    """A connection that has died silently is dropped while there is still time to make another."""
+    names = ("keepalive_time_ms", "keepalive_timeout_ms", "http2.ping_timeout_ms")
+    return [
+        *_PINGS,
+        *((f"grpc.{name}", int(min(max(patience / 5, 1), 60) * 1000)) for name in names),
+    ]
 
 
 def is_loopback(host: str) -> bool:
