@@ -32,7 +32,10 @@ Pullback = Callable[[jax.Array], tuple[Variables, Variables]]
 
 
 class Batch(NamedTuple):
-    """Rows of data. Labels and attributes are class indices, with -1 where one is missing."""
+    """Rows of data. Labels and attributes are class indices, with -1 where one is missing.
+
+    Under a `MixedLoss`, the label is a matrix.
+    """
 
     x: Any
     label: Any = None
@@ -256,14 +259,15 @@ class Game:
         return jax.lax.pmean(tree, self.axis_name) if self.axis_name else tree
 
     def _per_draw(self, batch: Batch) -> Batch:
-        targets = jax.tree.map(lambda a: jnp.tile(a, self.players.draws), batch[1:])
+        targets = jax.tree.map(lambda a: jnp.concatenate([a] * self.players.draws), batch[1:])
         return Batch(batch.x, *targets)
 
     def _views(self, z: jax.Array, batch: Batch) -> list[jax.Array]:
         """What each adversary sees."""
         seen, views = [z], []
         if self.players.given_label and batch.label is not None:
-            seen.append(jax.nn.one_hot(batch.label, self.classes))
+            label, mixed = batch.label, batch.label.ndim > 1
+            seen.append(jnp.nan_to_num(label) if mixed else jax.nn.one_hot(label, self.classes))
         for values, size in zip(batch.private, self.attributes, strict=True):
             views.append(jnp.concatenate(seen, axis=1))
             if self.players.chained:
@@ -272,9 +276,14 @@ class Game:
 
 
 @functools.partial(jax.jit, static_argnums=0)
+def logits(game: Game, head: Variables, z: jax.Array) -> jax.Array:
+    """What a head with these parameters makes of z."""
+    return jnp.asarray(game.head.apply(head, z))
+
+
+@functools.partial(jax.jit, static_argnums=0)
 def probabilities(game: Game, head: Variables, z: jax.Array) -> jax.Array:
-    """What a head with these parameters predicts from z."""
-    return jax.nn.softmax(jnp.asarray(game.head.apply(head, z)))
+    return jax.nn.softmax(logits(game, head, z))
 
 
 def _streams(key: jax.Array) -> dict[str, jax.Array]:

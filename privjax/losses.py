@@ -1,5 +1,6 @@
 """What heads and adversaries minimise."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -27,6 +28,35 @@ def cross_entropy(
     if balanced:
         weights /= jnp.maximum(mean(weights.sum(axis=0, keepdims=True)), 1e-6)
     return -(weights * jax.nn.log_softmax(logits)).sum() / jnp.maximum(mean(weights.sum()), 1e-6)
+
+
+@dataclasses.dataclass(frozen=True)
+class MixedLoss:
+    """The mean loss of targets that take so many of the logits each. A size of 1 is a number.
+
+    A row of the target has each class one-hot, or zeros if it is missing, and each number scaled,
+    or NaN. A number's loss is half of its squared error.
+    """
+
+    sizes: tuple[int, ...]
+
+    def __call__(
+        self,
+        logits: Any,
+        target: jax.Array,
+        balanced: bool = False,
+        mean: Callable[[jax.Array], jax.Array] = lambda count: count,
+    ) -> jax.Array:
+        ends, losses = np.cumsum(self.sizes)[:-1], []
+        for guess, truth in zip(*(jnp.split(a, ends, 1) for a in (logits, target)), strict=True):
+            if truth.shape[1] > 1:
+                codes = jnp.where(truth.any(axis=1), truth.argmax(axis=1), -1)
+                losses.append(cross_entropy(guess, codes, balanced, mean))
+            else:
+                known = ~jnp.isnan(truth)
+                squares = (known * (guess - jnp.nan_to_num(truth)) ** 2).sum()
+                losses.append(squares / 2 / jnp.maximum(mean(known.sum(dtype=float)), 1e-6))
+        return jnp.stack(losses).mean()
 
 
 class SoftLabels(NamedTuple):

@@ -75,7 +75,9 @@ class DpBert(Method):
     width: int | None = None
 
     def configure(self, classes: int) -> Players:
-        encoder = self.players.encoder.clone(inner=Projection(self.width or (classes + 1) // 2))
+        encoder = self.players.encoder.clone(
+            inner=Projection(self.width or (classes + 1) // 2 or 1)
+        )
         return dataclasses.replace(self.players, encoder=encoder)
 
 
