@@ -153,3 +153,31 @@ def _one_spelling(column: pd.Series) -> pd.Series:
     if len(commonest) == len(spellings):
         return column
     return column.map({word: commonest[plain(word)] for word in spellings}).astype("string")
+
+
+FLAGS = {"false": "0", "true": "1"}
+
+
+def without_gaps(text: pd.Series) -> pd.Series:
+    """The cells that are not missing, nor a word for that among numbers or dates."""
+    return text[text.notna() & ~text.str.lower().isin((*_MISSING, *_MISSING_NUMBER))]
+
+
+def trimmed(column: pd.Series) -> pd.Series:
+    """As text, without surrounding spaces and with what is missing marked."""
+    column = as_text(column).str.replace("\N{NO-BREAK SPACE}", " ").str.strip()
+    return column.mask(column.isin(_MISSING)).str.normalize("NFC")
+
+
+def inferred(column: pd.Series) -> pd.Series:
+    """Objects as their common type, unless that would round long whole numbers."""
+    if column.dtype != object:
+        return column
+    if (kind := pd.api.types.infer_dtype(column)) == "string":
+        return as_text(column)
+    exact = kind in ("integer", "integer-na") and column.dropna().abs().max() >= 2**53
+    return column if exact else column.infer_objects()
+
+
+def mostly(count: int, total: int) -> bool:
+    return count > _MOSTLY * total or count == total - 1 > 2
