@@ -22,7 +22,7 @@ def is_table(x: Any) -> bool:
 def columns_of(table: Any) -> dict[str, Any]:
     """A frame's or mapping's columns by name."""
     if isinstance(table, np.ndarray):
-        return {name: table[name] for name in table.dtype.names or ()}
+        return {name: as_column(table[name]) for name in table.dtype.names or ()}
     if _is_arrow(table):
         table = pa.table(table)
         index = (table.schema.pandas_metadata or {}).get("index_columns", [])
@@ -36,7 +36,19 @@ def columns_of(table: Any) -> dict[str, Any]:
 
 
 def as_column(values: Any) -> Any:
-    """A polars or Arrow column as a series, with its name, and anything else as it is."""
+    """Arrow data as a series with its name, and a tensor or masked array as a plain array."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu().to_dense()
+        short = values.is_floating_point() and values.element_size() < 4
+        return (values.float() if short else values).numpy()
+    if isinstance(values, np.ma.MaskedArray) and not values.dtype.names:
+        if values.dtype.kind in "fmM":
+            return values.filled(np.nan if values.dtype.kind == "f" else "NaT")
+        return np.ma.filled(values.astype(float if values.ndim > 1 else object), np.nan)
+    if isinstance(values, pd.Series) and isinstance(values.dtype, pd.ArrowDtype):
+        return as_column(pa.array(values)).set_axis(values.index).rename(values.name)
+    if getattr(getattr(values, "dtype", None), "kind", "") == "V" and not is_frame(values):
+        return np.asarray(values, np.float32)  # bfloat16, and floats of 8 bits.
     if not _is_arrow(values) or is_frame(values):
         return values
     array = values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.chunked_array(values)

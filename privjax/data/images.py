@@ -1,28 +1,38 @@
 """Decoding images, from arrays or files, to bytes of one size."""
 
+import io
 import os
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
-from privjax.data.paths import local_path
+from privjax.data.paths import any_path
 from privjax.data.rows import allocate
 
 SIZE = 28
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp")
+_SIGNATURES = (b"\x89PNG", b"\xff\xd8", b"GIF8", b"BM", b"II*", b"MM\0*", b"RIFF")
+_WHITES = (255, 2**16 - 1, 2**31 - 1, 2**32 - 1)
+_SAMPLE_FORMAT, _SIGNED = 339, (2,)  # A TIFF tag.
 
 
 def looks_like_images(values: Any) -> bool:
-    """Whether `values` is a stack of images, or holds images or paths to them."""
+    """Whether `values` is a stack of images, or holds images, their files or paths to them."""
     if getattr(values, "ndim", 1) > 1:
         return values.ndim in (3, 4)
-    return len(values) > 0 and all(
-        str(value).lower().endswith(_SUFFIXES)
-        if isinstance(value, str | os.PathLike)
-        else hasattr(value, "getbands") or np.ndim(value) in (2, 3)
-        for value in values
-    )
+    return len(values) > 0 and all(map(_is_image, values))
+
+
+def _is_image(value: Any) -> bool:
+    if isinstance(value, str | os.PathLike):
+        return str(value).lower().endswith(_SUFFIXES)
+    if isinstance(value, bytes):
+        return value.startswith(_SIGNATURES)
+    if isinstance(value, dict):
+        return value.keys() == {"bytes", "path"}
+    shaped = value if hasattr(value, "ndim") else np.asarray(value, object)
+    return hasattr(value, "getbands") or shaped.ndim in (2, 3)
 
 
 def decode(values: Any, channels: int | None = None, first_row: int = 0) -> np.ndarray:
@@ -45,21 +55,37 @@ def _rgb(value: Any, row: int) -> np.ndarray:
     from PIL import Image, ImageOps
 
     try:
+        if isinstance(value, dict):  # As Hugging Face data sets keep them.
+            value = value.get("bytes") or value.get("path")
         if isinstance(value, str | os.PathLike):
-            with Image.open(local_path(value)) as file:
-                image = ImageOps.exif_transpose(file)
-        elif isinstance(value, Image.Image):
+            value = any_path(value).read_bytes()
+        if isinstance(value, bytes):
+            value = Image.open(io.BytesIO(value))
+        if isinstance(value, Image.Image):
             image = ImageOps.exif_transpose(value)
+            if image.mode[0] in "IF":  # Pillow would clip these, not scale them.
+                signed = getattr(value, "tag_v2", {}).get(_SAMPLE_FORMAT) == _SIGNED
+                image = Image.fromarray(_deep(np.asarray(image), signed))
         else:
             image = Image.fromarray(_bytes(np.asarray(value)))
-        if image.mode.startswith("I;16"):  # Pillow would clip these, not scale them.
-            image = Image.fromarray(_bytes(np.asarray(image).astype(np.uint16)))
     except (OSError, ValueError, TypeError, Image.DecompressionBombError) as error:
         raise ValueError(f"cannot read the image in row {row} (counting from 0): {error}") from None
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
     return np.asarray(image.convert("RGB").resize((SIZE, SIZE), Image.Resampling.BICUBIC))
+
+
+def _deep(array: np.ndarray, signed: bool) -> np.ndarray:
+    """Floats and 32-bit pixels declare no white, so it is the least usual one that covers them."""
+    if array.dtype.itemsize == 2:
+        return _bytes(array.astype(np.uint16))
+    if array.dtype.kind == "i" and not signed:
+        array = array.view(np.uint32)
+    whites = (1, *_WHITES) if array.dtype.kind == "f" else _WHITES
+    if not (array.min() >= 0 and array.max() <= whites[-1]):
+        raise ValueError("its pixels must be finite and not negative")
+    return _bytes(array.astype(float) / next(white for white in whites if array.max() <= white))
 
 
 def _bytes(array: np.ndarray) -> np.ndarray:

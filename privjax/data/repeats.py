@@ -13,6 +13,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from privjax.data.cells import as_text
+from privjax.data.rows import Lazy, blocks
 from privjax.data.targets import Target
 
 _COINCIDENCE = 0.05  # Rows that are expected to have fewer equals by chance than this are repeats.
@@ -73,5 +74,8 @@ def _features(columns: Iterable[Any]) -> Iterator[Any]:
     for column in columns:
         if column.ndim == 1:
             yield (as_text(column) if column.dtype == object else pd.Series(column)).array
+        elif isinstance(column, Lazy):  # Sparse rows, of which a random projection will do.
+            direction = np.random.default_rng(0).normal(size=column.shape[1])
+            yield np.concatenate([np.einsum("ij,j->i", b, direction) for b in blocks(column)])
         else:
             yield from (column[:, *place] for place in np.ndindex(column.shape[1:]))

@@ -13,6 +13,7 @@ import pandas as pd
 
 from privjax import sharding
 from privjax.data.cells import as_text
+from privjax.data.containers import as_column, columns_of, is_table
 from privjax.data.rows import allocate
 from privjax.features.pretrained import TextModel, load_text_model
 from privjax.layers.bert import Bert
@@ -72,6 +73,12 @@ def embed_tokens(
 def as_texts(values: Any) -> list[str]:
     if isinstance(values, str | bytes):
         raise ValueError("texts must be a sequence of strings, not one string")
+    if is_table(values):
+        columns = list(columns_of(values).values())
+        if len(columns) != 1 or isinstance(values := columns[0], str):
+            raise ValueError("texts must be one column of strings, not a table or a dictionary")
+    if isinstance(values := as_column(values), set | frozenset):
+        raise ValueError("texts must be in an order, and a set has none")
     values = values if isinstance(values, pd.Series | np.ndarray) else np.fromiter(values, object)
     if values.ndim != 1:
         raise ValueError(f"texts must have one string per row; got shape {values.shape}")
