@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from privjax.audits.audit import audit
     from privjax.audits.report import Report
     from privjax.data.files import read_table
+    from privjax.data.known import numeric
     from privjax.estimator import PrivacyEncoder
     from privjax.features.embedding import embed_text
     from privjax.fitting.fit import fit
@@ -29,6 +30,7 @@ __all__ = [
     "load",
     "methods",
     "metrics",
+    "numeric",
     "read_table",
     "split",
     "sweep",
@@ -44,6 +46,7 @@ _HOMES = {
     "fit": "fitting.fit",
     "fit_many": "fitting.many",
     "load": "model.model",
+    "numeric": "data.known",
     "read_table": "data.files",
     "sweep": "sweeping",
 }

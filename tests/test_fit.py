@@ -63,7 +63,7 @@ def with_value(value):
         ({"y": [0, 1]}, "the label has 2 values, but there are 20 rows"),
         ({"private": {"sex": [0, 1]}}, "'sex' has 2 values"),
         ({"groups": [0, 1]}, "groups has 2 values"),
-        ({"x": with_value(np.nan)}, "first at row 3, column 1"),
+        ({"x": with_value(-np.inf)}, "first at row 3, column 1"),
         ({"x": with_value(np.inf)}, "infinite"),
         ({"x": np.ones(20)}, r"shape \(rows, features\)"),
         ({"x": np.ones((20, 2))}, "every feature is constant"),

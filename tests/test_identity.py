@@ -19,7 +19,7 @@ from privjax import methods
 from privjax.data.dataset import Dataset
 from privjax.data.digests import digest
 from privjax.features.pipeline import Pipeline
-from privjax.fitting.old_checkpoints import OldRun, as_classes
+from privjax.fitting.old_checkpoints import OldRun, as_it_was_read
 from privjax.game import Players
 from privjax.methods.method import Params
 from privjax.training.checkpoints import RUN
@@ -195,8 +195,10 @@ def test_old_checkpoints_resume_and_then_notice_any_change_of_the_text_model(res
 
 def test_an_old_run_keeps_a_class_for_each_date():
     days = pd.Series(pd.date_range("2000-01-01", periods=40))[::-1]
-    private = as_classes({"day": days, "written": days.astype(str), "number": np.arange(40)})
-    day, written, number = Dataset.of(np.eye(40), None, private).private.values()
+    private = {"day": days, "written": days.astype(str), "number": np.arange(40)}
+    dataset = as_it_was_read({"copy": days}, 7 * np.arange(40), private, None, (), ())
+    day, written, number = dataset.private.values()
+    assert (dataset.label.size, dataset.x["copy"].dtype) == (40, "category")
     assert day.codes.tolist() == written.codes.tolist() == list(range(40))[::-1]
     assert number.size == 5
 

@@ -8,7 +8,7 @@ import numpy as np
 from privjax.audits.folds import audited_rows
 from privjax.audits.full import audit_dataset
 from privjax.audits.report import Report
-from privjax.data import targets
+from privjax.data import known
 from privjax.data.containers import check_row_order, columns_of, is_table
 from privjax.data.dataset import Dataset
 from privjax.data.roles import role_names
@@ -49,7 +49,7 @@ def audit(
     """
     check_row_order(z=z, private=private, y=y, x=x, groups=groups, seen=seen)
     z = to_matrix(z, name="z")
-    encoded = Dataset(z, *targets.encode(len(z), y, private, groups))
+    encoded = Dataset(z, *known.encode(len(z), y, private, groups))
     if not encoded.private:
         raise ValueError("private is empty; name at least one attribute to attack")
     if x is not None:
@@ -72,7 +72,7 @@ def audit(
 
 def _raw_features(x: Any, roles: Collection[str], rows: int) -> np.ndarray:
     """A table's columns have units of their own, so they are scaled."""
-    matrix = to_matrix(x, roles)
+    matrix = to_matrix(x, roles, lenient=True)
     if len(matrix) != rows:
         raise ValueError(f"x has {len(matrix):,} rows, but the encoding has {rows:,}")
     mixed = is_table(x) and len(columns_of(x)) > 1

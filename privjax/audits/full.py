@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
-from sklearn.metrics import f1_score
 
 from privjax import metrics
 from privjax.attacks.attackers import LINEAR, LOCAL_QUADRATIC, MLP, NEIGHBOURS, RIDGE, STUMPS, TREES
@@ -17,13 +16,14 @@ from privjax.audits.kept import kept
 from privjax.audits.leak import Leak
 from privjax.audits.measures import Evidence
 from privjax.audits.pooled import Pooled
-from privjax.audits.report import Report, Task
+from privjax.audits.report import Report
+from privjax.audits.task import Task
 from privjax.audits.verdicts import ALPHA, Attacked, Decision, decide
 from privjax.data.dataset import Dataset
 from privjax.data.targets import Target
 
 _ENSEMBLE = (LINEAR, RIDGE, MLP, TREES, NEIGHBOURS)
-_TASK = None  # The label's key among the targets.
+_TASK = None  # With its name, a task's key among the targets.
 
 
 def audit_dataset(
@@ -32,7 +32,8 @@ def audit_dataset(
     """`audit`, for checked input. The rows of `encoded` are the encoding."""
     folds = Folds.of(encoded, np.zeros(len(encoded), bool) if seen is None else seen, seed)
     private, pairs, people = encoded.private, encoded.pairs(), encoded.groups.max() + 1
-    labelled: dict[Any, Target] = {**private, _TASK: encoded.label} if encoded.label else private
+    parts = encoded.label.parts if encoded.label else {}
+    labelled: dict[Any, Target] = {**private, **{(_TASK, name): parts[name] for name in parts}}
     paired: dict[Any, Target] = {**private, **pairs}
     with workers(progress) as submit:
         auditor = Auditor(encoded, folds, seed, submit)
@@ -63,7 +64,9 @@ def audit_dataset(
                 leaks[part][name] = _completed(leak, auditor, certifies=seen is not None)
         fields: dict[str, Any] = leaks | {"kept": survives and survives.result()}
         fields["equal_rows"] = _equal_rows(auditor.suite.z, encoded.groups)
-        return Report(_task(auditor), _task(raw) if raw else None, **fields)
+        tasks, raw_tasks = _tasks(auditor), _tasks(raw) if raw else {}
+        fields |= {"tasks": tasks, "raw_tasks": raw_tasks} if len(parts) > 1 else {}
+        return Report(Task.mean(tasks.values()), Task.mean(raw_tasks.values()), **fields)
 
 
 def _attacks(
@@ -144,18 +147,10 @@ def _equal_rows(z: np.ndarray, groups: np.ndarray) -> float:
     return float((pd.Series(groups).groupby(hashes).transform("nunique") > 1).mean())
 
 
-def _task(auditor: Auditor) -> Task | None:
-    label, unseen = auditor.dataset.label, np.flatnonzero(~auditor.folds.seen)
-    if label is None or not len(rows := label.known(unseen)):
-        return None
-    runs = [auditor.evidence(_TASK)[attack.name][0][rows] for attack in (LINEAR, MLP)]
-    truth, everyone = label.codes[rows], np.arange(len(label.codes))
-    best = max((label.likeliest(run, everyone) for run in runs), key=lambda g: (g == truth).mean())
-    return Task(
-        accuracy=float((best == truth).mean()),
-        balanced_accuracy=max(label.score(run, rows) for run in runs),
-        macro_f1=float(f1_score(truth, best, labels=np.unique(truth), average="macro")),
-        majority=label.majority(rows),
-        chance=label.chance(rows),
-        rows=len(rows),
-    )
+def _tasks(auditor: Auditor) -> dict[str, Task]:
+    label, unseen, tasks = auditor.dataset.label, np.flatnonzero(~auditor.folds.seen), {}
+    for name, target in label.parts.items() if label else ():
+        if len(rows := target.known(unseen)):
+            evidence = auditor.evidence((_TASK, name))
+            tasks[name] = Task.of(target, [evidence[a.name][0][rows] for a in (LINEAR, MLP)], rows)
+    return tasks

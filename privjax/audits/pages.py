@@ -87,11 +87,9 @@ def _landmarks(report: Any) -> list[Dot]:
     if not (report.task and leaks):
         return []
     dots = [
-        Dot("release nothing", max(a.chance - a.floor for a in leaks), report.task.majority),
-        Dot("this encoding", report.excess, report.task.accuracy, chosen=True),
+        Dot("release nothing", max(a.chance - a.floor for a in leaks), report.task.baseline),
+        Dot("this encoding", report.excess, report.task.score, chosen=True),
     ]
     if report.raw_task:
-        dots.append(
-            Dot("raw features", max(a.raw - a.floor for a in leaks), report.raw_task.accuracy)
-        )
+        dots.append(Dot("raw features", max(a.raw - a.floor for a in leaks), report.raw_task.score))
     return dots

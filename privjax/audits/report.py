@@ -15,8 +15,9 @@ from privjax.audits.leak import Leak, Verdict
 from privjax.audits.measures import MARGIN
 from privjax.audits.pages import framed, render_audit
 from privjax.audits.summary import summarise
+from privjax.audits.task import Task
 from privjax.data.output import to_json, write_folder
-from privjax.data.paths import local_path
+from privjax.data.paths import any_path
 
 _ENOUGH_ROWS = 50
 _ATTACK_HEADER = ("attack", "leak", "95% interval", "floor", "chance", "majority", "raw", "verdict")
@@ -25,18 +26,6 @@ _FRAME_COLUMNS = (
     *("balanced_accuracy", "interval", "attacker", "chance", "floor", "majority", "rows"),
     *("linear_accuracy", "raw", "certificate", "excess", "auc", "tpr", "people", "people_needed"),
 )
-
-
-@dataclasses.dataclass(frozen=True)
-class Task:
-    """How well the better of a fresh linear model and a fresh MLP predicts the label."""
-
-    accuracy: float
-    balanced_accuracy: float
-    macro_f1: float
-    majority: float
-    chance: float
-    rows: int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,6 +46,8 @@ class Report:
       kept: what survives of the raw features, if they were given.
       equal_rows: the share of rows whose encoding is exactly that of another group's row.
       second_try: what came of hiding harder, if `fit` had to.
+      tasks: with several targets, each one's by name. `task` is then their mean.
+      raw_tasks: the same for the raw features.
     """
 
     FILES: ClassVar = ("report.html", "report.json")
@@ -73,6 +64,8 @@ class Report:
     kept: Kept | None = None
     equal_rows: float = 0.0
     second_try: str = ""
+    tasks: dict[str, Task] = dataclasses.field(default_factory=dict)
+    raw_tasks: dict[str, Task] = dataclasses.field(default_factory=dict)
 
     @property
     def attacks(self) -> dict[str, Leak]:
@@ -148,24 +141,30 @@ class Report:
     def f_s(self) -> float | None:
         """Biswas et al.'s score. It rests on a linear attacker, so it proves no privacy."""
         linear = [a.linear_accuracy for a in self.private.values() if a.linear_accuracy is not None]
-        return metrics.f_s(self.task.accuracy, linear) if self.task and linear else None
+        if not (self.task and linear) or self.task.r2 is not None or self.tasks:
+            return None
+        return metrics.f_s(self.task.accuracy, linear)
 
     @property
     def collapsed(self) -> bool:
         """Whether the task is at chance, or has lost half of the raw features' lead over it."""
         if self.task is None or self.task.rows < _ENOUGH_ROWS:
             return False
-        raw_lead = self.raw_task.balanced_accuracy - self.task.chance if self.raw_task else 0
-        return self.task.balanced_accuracy - self.task.chance < max(MARGIN, raw_lead / 2)
+        return any(
+            task.lead < max(MARGIN, raw.lead / 2 if raw else 0) for _, task, raw in self._scored
+        )
+
+    @property
+    def _scored(self) -> list[tuple[str, Any, Task | None]]:
+        several = [(f" {n!r}:", task, self.raw_tasks.get(n)) for n, task in self.tasks.items()]
+        return several or [("", self.task, self.raw_task)]
 
     @property
     def task_summary(self) -> str:
         if self.task is None:
             return "No task was scored."
-        raw = f"raw features {self.raw_task.accuracy:.3f}, " if self.raw_task else ""
         text = (
-            f"Task accuracy {self.task.accuracy:.3f} ({raw}majority {self.task.majority:.3f}), "
-            f"balanced {self.task.balanced_accuracy:.3f}, macro-F1 {self.task.macro_f1:.3f}"
+            ". ".join(f"Task{name} {task.summary(raw)}" for name, task, raw in self._scored)
             + ("" if self.f_s is None else f", F_S {self.f_s:.3f}")
             + f", on {self.task.rows:,} held-out rows."
         )
@@ -206,6 +205,8 @@ class Report:
         for name, value in known.items():
             if name in ("private", "combined", "training", "wire"):
                 known[name] = {attack: Leak.from_dict(leak) for attack, leak in value.items()}
+            elif name in ("tasks", "raw_tasks"):
+                known[name] = {target: Task(**task) for target, task in value.items()}
             elif kind := {"task": Task, "raw_task": Task, "kept": Kept}.get(name):
                 known[name] = value and kind(**value)
         return cls(**known)
@@ -236,7 +237,7 @@ class Report:
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         """Write report.html and report.json into the folder `path`."""
-        write_folder(local_path(path), self.files(), overwrite)
+        write_folder(any_path(path), self.files(), overwrite)
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:

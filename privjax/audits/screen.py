@@ -38,6 +38,7 @@ def _screen(
 ) -> list[tuple[float, float]]:
     label, private, count = dataset.label, list(dataset.private.values()), len(encodings)
     assert label
+    tasks = list(label.parts.values())
     known, test = np.split(np.arange(len(dataset)), [-tested])
     for name, target in {"the label": label, **dataset.private}.items():
         if not (len(target.known(test)) and len(target.known(known))):
@@ -47,16 +48,19 @@ def _screen(
     stack = np.concatenate([standardised(z) for z in encodings])
     suite = AttackSuite(stack, np.tile(dataset.groups, count), seed)
     folds = [Fold(known + start, test + start) for start in len(dataset) * np.arange(count)]
-    labels = [np.tile(target.soft_labels[0], (count, 1)) for target in (label, *private)]
-    task, *by_mlp = suite.run(_MLP, labels, folds)
+    labels = [np.tile(target.soft_labels[0], (count, 1)) for target in (*private, *tasks)]
+    by_mlp = suite.run(_MLP, labels, folds)
 
     excess = []
     for target, *runs in zip(
-        private, by_mlp, suite.run(NEIGHBOURS, labels[1:], folds), strict=True
+        private, by_mlp, suite.run(NEIGHBOURS, labels[: len(private)], folds), strict=False
     ):
         rows, has = target.known(test), target.codes[test] >= 0
         scores = np.max([[target.score(run[has], rows) for run in each] for each in runs], axis=0)
         excess.append(scores - target.floor(label.codes, known, rows))
-    truth = label.codes[test]
-    accuracy = [float((label.likeliest(run, known) == truth)[truth >= 0].mean()) for run in task]
+    merits = [
+        [task.merit(run[task.codes[test] >= 0], known, task.known(test)) for run in runs]
+        for task, runs in zip(tasks, by_mlp[len(private) :], strict=True)
+    ]
+    accuracy = np.mean(merits, axis=0).tolist()
     return list(zip(accuracy, np.max(excess, axis=0).tolist(), strict=True))

@@ -1,6 +1,8 @@
 """What the cells of a table mean, as people type them."""
 
+import contextlib
 import re
+import unicodedata
 from collections.abc import Collection, Mapping
 from datetime import timedelta
 from typing import Any
@@ -9,14 +11,11 @@ import numpy as np
 import pandas as pd
 
 _MISSING = ("", "?")
-_MISSING_NUMBER = ("na", "n/a", "#n/a", "nan", "null", "none", "-", ".")
+_MISSING_NUMBER = ("na", "n/a", "#n/a", "nan", "null", "none", "nat", "-", ".")
 _MOSTLY = 0.9
-_NUMBER_LIKE = r"[-+−(]?[$€£]?\s?\d[\d.,'\s]*(?:[eE][-+]?\d+)?\s?[%$€£)]?"
-_DATE_LIKE = r"(?i)\d{4}-\d\d\b|\d+([-/.])\d\d?\1\d\d|\d*[-\s]*[a-z]{3,9}[-.\s]+\d"
+FLAGS = {"false": "0", "true": "1"}
 _SHORTEST_WORD = 3
 _MAX_SPELLINGS = 5000
-_MIN_ROWS_TO_SPOT_AN_INDEX = 20
-_IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|uuid)$)|[a-z]I[dD]$")
 
 
 def plain(text: str) -> str:
@@ -40,9 +39,13 @@ def as_text(values: Any) -> pd.Series:
     >>> as_text(np.array([1, 2.5])).tolist()
     ['1', '2.5']
     """
-    series = pd.Series(values)
+    series = pd.Series(
+        values, dtype=object if getattr(values, "dtype", None) in ("O", None) else None
+    )
     if pd.api.types.infer_dtype(series) == "string":
-        return series.astype("string")
+        with contextlib.suppress(UnicodeEncodeError):
+            return series.astype("string")
+        series = series.astype(object)
     if series.dtype == object:  # Its cells cannot be grouped, since True equals 1.
         cells = np.fromiter(map(_cell, series), object, len(series))
         return pd.Series(cells, series.index, "string", series.name)
@@ -55,107 +58,6 @@ def respelled(table: Mapping[str, Any], names: Collection[str]) -> dict[str, Any
     """`table`, with a column that is one of `names` but for case and spacing under that name."""
     lacking = {plain(name): name for name in names if name not in table}
     return {(n if n in names else lacking.pop(plain(n), n)): values for n, values in table.items()}
-
-
-def typed(column: pd.Series, verbatim: bool, decimal: str) -> pd.Series:
-    """Trim text and mark what is missing. Unless `verbatim`, find numbers and unify spellings."""
-    if not (pd.api.types.is_string_dtype(column) or column.dtype == object):
-        return column
-    column = as_text(column).str.replace("\N{NO-BREAK SPACE}", " ").str.strip()
-    column = column.mask(column.isin(_MISSING)).str.normalize("NFC")
-    if verbatim:
-        return column
-    present = column[column.notna() & ~column.str.lower().isin(_MISSING_NUMBER)]
-    if not _mostly(present.str.fullmatch(_NUMBER_LIKE).sum(), len(present)):
-        return _one_spelling(column)
-    digits = present.str.translate(str.maketrans({decimal: ".", ".": decimal}))
-    numbers = pd.to_numeric(digits, errors="coerce", dtype_backend="numpy_nullable")
-    if numbers.isna().any():
-        row = numbers.isna().idxmax()
-        raise ValueError(
-            f"column {column.name!r} looks numeric, but data row {row + 1} has {present[row]!r}. "
-            "Correct it, pass --decimal=, for decimal commas, or name the column in --categorical."
-        )
-    return numbers.reindex(column.index).rename(column.name)
-
-
-def as_times(column: pd.Series) -> pd.Series | None:
-    """Dates, times or durations as pandas' own type, or None if any cell is something else.
-
-    Text is month first, unless it starts with a number that can only be a day in some row.
-
-    >>> as_times(pd.Series(["02/03/1990", "13/03/1990"])).dt.month.tolist()
-    [3, 3]
-    """
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return None
-    if pd.api.types.infer_dtype(column.dropna()) in ("timedelta", "timedelta64", "time"):
-        return pd.to_timedelta(as_text(column))
-    text = as_text(column).str.strip()
-    if not text.dropna().str.match(_DATE_LIKE).all():
-        return None
-    dayfirst = bool(text.str.match(r"(1[3-9]|2\d|3[01])\D").any())
-    times = pd.to_datetime(text, errors="coerce", dayfirst=dayfirst, utc=True, format="mixed")
-    return times.dt.tz_localize(None) if times.isna().equals(text.isna()) else None
-
-
-def identifies(name: str, values: Any) -> str | None:
-    """Why a column seems to be an identifier and not a feature, if it does."""
-    if (
-        isinstance(values, pd.Series)
-        and pd.api.types.is_integer_dtype(values)
-        and len(values) >= _MIN_ROWS_TO_SPOT_AN_INDEX
-        and values.is_unique
-        and values.notna().all()
-        and (values.is_monotonic_increasing or values.max() - values.min() < 2 * len(values))
-    ):
-        return "numbers the rows"
-    return "looks like an identifier" if _IDENTIFIER.search(name) else None
-
-
-def check_no_stray_text(what: str, values: pd.Series) -> None:
-    """Refuse numbers with a little text among them, which would all become categories."""
-    if pd.api.types.infer_dtype(values) not in ("string", "mixed", "mixed-integer"):
-        return
-    counts = values.value_counts()
-    numeric = pd.to_numeric(counts.index, errors="coerce").notna()
-    if 2 < numeric.sum() < len(counts) and _mostly(counts[numeric].sum(), counts.sum()):
-        raise ValueError(
-            f"{what} holds numbers, and also {counts[~numeric].index[0]!r}. Make it numeric, or a "
-            "pandas.Categorical if the numbers are codes."
-        )
-
-
-def _cell(value: Any) -> Any:
-    if isinstance(value, float | np.floating):
-        value = float(value)
-        return int(value) if value.is_integer() and abs(value) < 2**63 else value
-    if isinstance(value, timedelta | np.timedelta64):
-        return pd.Timedelta(value)
-    return pd.Timestamp(value) if isinstance(value, np.datetime64) else value
-
-
-def _mostly(count: int, total: int) -> bool:
-    return count > _MOSTLY * total or count == total - 1 > 2
-
-
-def _one_spelling(column: pd.Series) -> pd.Series:
-    """Words that differ only in case and spacing take their commonest spelling."""
-    spellings, commonest = column.value_counts().index, dict[str, str]()
-    if len(spellings) > _MAX_SPELLINGS:
-        return column
-    for word in spellings:
-        if commonest.setdefault(plain(word), word) != word and len(word) < _SHORTEST_WORD:
-            raise ValueError(
-                f"column {column.name!r} has both {commonest[plain(word)]!r} and {word!r}. Spell "
-                "them alike, or name the column in --categorical if they are different values."
-            )
-    if len(commonest) == len(spellings):
-        return column
-    return column.map({word: commonest[plain(word)] for word in spellings}).astype("string")
-
-
-FLAGS = {"false": "0", "true": "1"}
 
 
 def without_gaps(text: pd.Series) -> pd.Series:
@@ -181,3 +83,48 @@ def inferred(column: pd.Series) -> pd.Series:
 
 def mostly(count: int, total: int) -> bool:
     return count > _MOSTLY * total or count == total - 1 > 2
+
+
+def check_no_stray_text(what: str, values: pd.Series, least: int = 2) -> None:
+    """Refuse numbers with a little text among them, which would all become categories."""
+    if pd.api.types.infer_dtype(values) not in ("string", "mixed", "mixed-integer"):
+        return
+    counts = values.value_counts()
+    numeric = pd.to_numeric(counts.index, errors="coerce").notna()
+    if least < numeric.sum() < len(counts) and mostly(counts[numeric].sum(), counts.sum()):
+        raise ValueError(
+            f"{what} holds numbers, and also {counts[~numeric].index[0]!r}. Make it numeric, or a "
+            "pandas.Categorical if the numbers are codes."
+        )
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, str):  # Half of a surrogate pair cannot be stored or tokenised.
+        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if isinstance(value, float | np.floating):
+        value = float(value)
+        return int(value) if value.is_integer() and abs(value) < 2**63 else value
+    if isinstance(value, timedelta | np.timedelta64):
+        return pd.Timedelta(value)
+    return pd.Timestamp(value) if isinstance(value, np.datetime64) else value
+
+
+def one_spelling(column: pd.Series) -> pd.Series:
+    """Words that differ only in case, spacing, width or a full stop take the commonest spelling."""
+    spellings, commonest = column.value_counts().index, dict[str, str]()
+    if len(spellings) > _MAX_SPELLINGS:
+        return column
+    forms = {
+        w: re.sub(r"(?<=\w)\.$", "", plain(unicodedata.normalize("NFKC", w))) for w in spellings
+    }
+    for word, form in forms.items():
+        if commonest.setdefault(form, word) != word and len(word) < _SHORTEST_WORD:
+            raise ValueError(
+                f"column {column.name!r} has both {commonest[form]!r} and {word!r}. Spell "
+                "them alike, or name the column in --categorical if they are different values."
+            )
+    if len(commonest) == len(spellings):
+        return column
+    return column.map({word: commonest[form] for word, form in forms.items()}).astype("string")

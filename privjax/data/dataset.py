@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from privjax.data import images, rows, targets
-from privjax.data.cells import identifies
+from privjax.data import images, known, rows
 from privjax.data.containers import check_row_order, is_frame, is_table
+from privjax.data.copies import copied_attributes
+from privjax.data.kinds import surveyed
+from privjax.data.problems import Problems
 from privjax.data.repeats import join_repeats
 from privjax.data.roles import role_names
 from privjax.data.scaling import Scaler
 from privjax.data.splits import split
-from privjax.data.table import as_table, count_rows
+from privjax.data.table import AllColumns, as_table, count_rows
 from privjax.data.targets import Target
 
 Names = str | Collection[str]
@@ -36,6 +38,8 @@ class Dataset:
       text: which of the columns hold raw text.
       image: which hold images.
       scaler: what made `x` of the user's rows, if it is scaled and they are one column of vectors.
+      left_out: the columns that cannot be features, with the reason for each.
+      withheld: the names of the columns that hold an attribute or a copy of one.
 
     >>> dataset = Dataset.of(np.eye(3), ["no", "yes", "no"], {"sex": ["f", None, "m"]})
     >>> dataset.label.codes.tolist(), dataset.private["sex"].codes.tolist()
@@ -49,6 +53,8 @@ class Dataset:
     text: tuple[str, ...] = ()
     image: tuple[str, ...] = ()
     scaler: Scaler | None = None
+    left_out: dict[str, Any] = dataclasses.field(default_factory=dict)
+    withheld: tuple[str, ...] = ()
 
     @classmethod
     def of(
@@ -59,6 +65,7 @@ class Dataset:
         groups: Any = None,
         text: Names = (),
         image: Names = (),
+        keep_copies: bool = False,
     ) -> "Dataset":
         """From the arguments of `privjax.fit`. Everything is matched by position."""
         check_row_order(x=x, y=y, private=private, groups=groups)
@@ -70,16 +77,26 @@ class Dataset:
             text = (name,) if values.ndim == 1 and not image else ()
         if missing := [name for name in (*text, *image) if name not in table]:
             raise ValueError(f"x has no feature column {missing[0]!r}; it has {list(table)}")
-        for name, values in table.items() if is_frame(x) else ():
-            if what := identifies(name, values):
-                raise ValueError(
-                    f"column {name!r} {what}. Drop it, or pass x as a dictionary of columns "
-                    "if it really is a feature."
-                )
-        known = targets.encode(count_rows(table), y, private, groups)
+        problems, count = Problems(), count_rows(table)
+        chosen = not (is_frame(x) or isinstance(x, AllColumns))
+        with problems.noted():
+            table, kinds = surveyed(table, {*text, *image}, chosen)
+        with problems.noted():
+            label, attributes, people = known.encode(count, y, private, groups)
+        problems.check()
         if image and y is None:
             raise ValueError("images need a task label, on which their CNN is trained")
-        return cls(table | {n: images.decode(table[n]) for n in image}, *known, text, image)
+        left_out = {name: kind.value for name, kind in kinds.items() if not kind.is_feature}
+        usable = {name: kind for name, kind in kinds.items() if kind.is_feature}
+        usable = usable if is_table(x) and not keep_copies else {}
+        copies = copied_attributes(table, usable, attributes, people)
+        left_out |= {name: f"copies the private {of!r}" for name, of in copies.items()}
+        if not (table := {name: table[name] for name in table if name not in left_out}):
+            reasons = "; ".join(f"{name!r} {why}" for name, why in left_out.items())
+            raise ValueError(f"no feature columns are left: {reasons}")
+        table |= {name: images.decode(table[name]) for name in image}
+        withheld = tuple(dict.fromkeys([*role_names(None, private, None), *copies]))
+        return cls(table, label, attributes, people, text, image, None, left_out, withheld)
 
     def __len__(self) -> int:
         return len(self.groups)

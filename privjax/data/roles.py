@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from privjax.data.containers import as_column, columns_of, is_frame, is_table
+from privjax.data.containers import as_column, columns_of, is_table
 
 _REPEAT = re.compile(r"(\.|_duplicated_)\d+$")  # How pandas and polars read a name's second use.
 
@@ -21,7 +21,7 @@ def role_names(y: Any, private: Any, groups: Any) -> list[str]:
     for values in map(as_column, (y, groups, *attributes.values())):
         if isinstance(values, pd.Series | pd.Index) and values.name is not None:
             names.append(str(values.name))
-        elif is_frame(values):
+        elif is_table(values):
             names += [name for name in columns_of(values) if not name.isdigit()]
     return names
 
@@ -34,11 +34,11 @@ def feature_columns(table: Mapping[str, Any], roles: Collection[str]) -> dict[st
     ['height']
     """
     features = {name: values for name, values in table.items() if name not in roles}
-    found = {_letters(name): name for name in table if name in roles}
-    wanted = set(map(_letters, roles))
+    found = {letters(name): name for name in table if name in roles}
+    wanted = set(map(letters, roles))
     for name, values in list(features.items()):
         first_use = _REPEAT.sub("", name)
-        role = _letters(first_use if first_use in table else name)
+        role = letters(first_use if first_use in table else name)
         if role in wanted and math.prod(values.shape[1:]) == 1:
             other = found.setdefault(role, name)
             if not np.array_equal(_partition(values), _partition(table[other])):
@@ -50,7 +50,8 @@ def feature_columns(table: Mapping[str, Any], roles: Collection[str]) -> dict[st
     return features
 
 
-def _letters(name: str) -> str:
+def letters(name: str) -> str:
+    """What counts of a column's name."""
     return re.sub(r"[\s_\ufeff\u200b]", "", unicodedata.normalize("NFKC", name).casefold())
 
 

@@ -76,6 +76,16 @@ class Featurizer(abc.ABC):
         """Whether it gives a `row_hash`. Otherwise its features are hashed, once rounded."""
         return False
 
+    @property
+    def description(self) -> str:
+        """How it reads its cells, for people."""
+        return self.KIND
+
+    @property
+    def indicators(self) -> np.ndarray:
+        """Which features only say that another is missing."""
+        return np.zeros(self.width, bool)
+
     def fit(self, dataset: Dataset, train: np.ndarray, trainer: Trainer) -> Self:
         """This column, with whatever network it needs trained on the rows `train`."""
         return self

@@ -13,18 +13,34 @@ from privjax.data import rows
 from privjax.data.cells import respelled
 from privjax.data.containers import check_row_order, columns_of, is_frame, is_table
 from privjax.data.dataset import Dataset
+from privjax.data.kinds import check_width, surveyed
 from privjax.data.rows import MEMORY_BYTES
 from privjax.data.scaling import Scaler
 from privjax.data.sequences import Sequences
-from privjax.data.table import Table, as_matrix, as_table, count_rows, indexable, rows_of
-from privjax.features.columns import Categories, Numbers, plain_column
+from privjax.data.table import (
+    AllColumns,
+    Table,
+    as_matrix,
+    as_table,
+    count_rows,
+    indexable,
+    rows_of,
+)
+from privjax.data.vectors import stacked
+from privjax.features.columns import (
+    Categories,
+    HashedCategories,
+    Numbers,
+    Times,
+    plain_column,
+)
 from privjax.features.featurizer import Context, Features, Featurizer
 from privjax.features.images import Images
 from privjax.features.text import Reading, Sentences, Tokens, Words
 from privjax.training.trainer import Trainer
 
-MAX_WIDTH = 100_000
-KINDS = {kind.KIND: kind for kind in (Numbers, Categories, Sentences, Tokens, Words, Images)}
+_PLAIN = Numbers, Times, Categories, HashedCategories
+KINDS = {kind.KIND: kind for kind in (*_PLAIN, Sentences, Tokens, Words, Images)}
 _DEFAULT = Context()
 
 
@@ -47,10 +63,12 @@ class Pipeline:
             return (
                 Images.of(name, values, train)
                 if name in dataset.image
-                else plain_column(name, values)
+                else plain_column(name, values, train)
             )
 
-        return cls([column(*item) for item in dataset.x.items()])
+        columns = [column(*item) for item in dataset.x.items()]
+        check_width(sum(each.width for each in columns))
+        return cls(columns)
 
     def fit(
         self, dataset: Dataset, train: np.ndarray, trainer: Trainer
@@ -92,6 +110,13 @@ class Pipeline:
         with np.errstate(over="ignore"):
             return self.scaler.apply(x)
 
+    def restore(self, scaled: Any) -> Any:
+        """In the user's units, and without the indicators of what is missing."""
+        assert self.scaler
+        indicators = np.concatenate([column.indicators for column in self.columns])
+        x = self.scaler.invert(scaled)
+        return x[:, np.flatnonzero(~indicators)] if indicators.any() else x
+
     @property
     def hashed(self) -> np.ndarray | None:
         """Which features help to fix a row's noise, beside its `row_hash`, if any do."""
@@ -110,13 +135,15 @@ class Pipeline:
                 names = ", ".join(map(repr, missing))
                 raise ValueError(f"the data lacks the feature columns {names}")
             x = x if isinstance(x, pd.DataFrame) else pd.DataFrame(columns_of(x))
-            x = x.to_numpy() if kinds == {Numbers} else x.squeeze(axis="columns")
+            x = x.squeeze(axis="columns")
+            x = x.to_numpy() if x.ndim > 1 else stacked(x) if kinds == {Numbers} else x
+            x = x.to_numpy()[:, None] if kinds == {Numbers} and x.ndim == 1 else x
         if kinds == {Numbers}:
             name = columns[0].name if len(columns) == 1 else "x"
-            return [Numbers(name, sum(c.width for c in columns))], {name: as_matrix(x, name)}
-        if len(columns) > 1 or kinds == {Categories}:
+            return [Numbers.joined(name, columns)], {name: as_matrix(x, name)}
+        if len(columns) > 1 or kinds <= set(_PLAIN):
             raise ValueError(
-                "the model has categorical columns, so x must be a table, not an array"
+                "the model has categorical columns or dates, so x must be a table, not an array"
             )
         return columns, {columns[0].name: indexable(x)}
 
@@ -124,8 +151,7 @@ class Pipeline:
 def read(columns: Sequence[Featurizer], table: Table, context: Context = _DEFAULT) -> Features:
     """Networks run over all rows, once. The rest is read when rows are indexed."""
     count, parts = count_rows(table), list[Any]()
-    if (width := sum(column.width for column in columns)) > MAX_WIDTH:
-        raise ValueError(f"a row has {width:,} features, and the limit is {MAX_WIDTH:,}")
+    check_width(width := sum(column.width for column in columns))
     row_hash = np.broadcast_to(np.uint32(0), (count, 2))
     for index, column in enumerate(columns):
 
@@ -139,7 +165,12 @@ def read(columns: Sequence[Featurizer], table: Table, context: Context = _DEFAUL
     return Features(parts[0] if len(parts) == 1 else joined, row_hash)
 
 
-def to_matrix(x: Any, roles: Collection[str] = (), name: str = "x") -> np.ndarray:
-    """An array, or a table of numbers and categories, as a checked matrix."""
+def to_matrix(
+    x: Any, roles: Collection[str] = (), name: str = "x", lenient: bool = False
+) -> np.ndarray:
+    """An array or a table as a checked matrix. If `lenient`, it is read as `fit` would read it."""
     table = as_table(x if is_table(x) else as_matrix(x, name), roles, name)
-    return read([plain_column(*item) for item in table.items()], table).vectors()
+    table, kinds = surveyed(table, (), chosen=not (lenient and isinstance(x, AllColumns)))
+    train = np.arange(count_rows(table)) if lenient else None
+    usable = [key for key in table if kinds[key].is_feature or not lenient] or list(table)
+    return read([plain_column(key, table[key], train) for key in usable], table).vectors()

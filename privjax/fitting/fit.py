@@ -17,10 +17,11 @@ from privjax.fitting.identity import identify_features, identify_training, noise
 from privjax.fitting.old_checkpoints import (
     FIRST_FORMAT,
     OldRun,
-    as_classes,
+    as_it_was_read,
     began_in_first_format,
     resumed,
 )
+from privjax.fitting.overview import show_columns
 from privjax.methods.method import Method
 from privjax.methods.recipes import as_method
 from privjax.model.model import Model
@@ -57,8 +58,10 @@ def fit(
     Args:
       x: an array of shape (rows, features), which may be memory-mapped; texts; images or their
         paths; or a table. A table's column that has the name of the label, an attribute or the
-        groups is not a feature.
-      y: the task's class labels. `erase` and `leace` also work without.
+        groups is not a feature. Nor is an identifier or a copy of an attribute, which is logged.
+      y: the task: classes, numbers, or a table of several targets. `erase` and `leace` also work
+        without. Numbers with at most 20 values, or that count from 0 up, are classes unless they
+        are marked by `privjax.numeric`.
       private: each attribute's values by name. None and NaN are missing. Numbers and dates
         with more than 20 distinct values are ordered, and training cuts them into five ranges.
       method: from `privjax.methods`, or a recipe's name. The default is "erase".
@@ -75,7 +78,7 @@ def fit(
       server: "HOST:PORT" or a `privjax.split.Server`, which then trains the task head.
       checkpoints: a folder from which the same call resumes if it is interrupted.
       logdir: a folder for losses that TensorBoard reads.
-      progress: show progress bars.
+      progress: show how each column was read, and progress bars.
 
     Raises:
       ValueError: for bad input, before any training.
@@ -84,19 +87,22 @@ def fit(
     """
     # Checkpoints from before dates were ordered and repeats were joined go on as they began.
     old = began_in_first_format(checkpoints)
-    dataset = Dataset.of(x, y, as_classes(private) if old else private, groups, text, image)
+    dataset = (as_it_was_read if old else Dataset.of)(x, y, private, groups, text, image)
     dataset = dataset.for_audit() if audit and not old else dataset
     method = as_method(method or "erase")
     method.check(dataset)
     options = {"progress": progress, "logdir": logdir, "attributes": list(dataset.private)}
     trainer = Trainer.of(seed, steps, batch_size, dtype, **options)
     server = Server(server) if isinstance(server, str) else server
-    if server and (dataset.label is None or jax.process_count() > 1):
-        raise ValueError("training with a server needs a task label, and a client of one process")
+    if server and (dataset.label is None or dataset.label.outputs or jax.process_count() > 1):
+        raise ValueError(
+            "training with a server needs a task label of classes, and a client of one process"
+        )
     rows = np.arange(len(dataset))
     train, held = dataset.hold_out(rows, seed) if audit else (rows, rows[:0])
 
     pipeline = Pipeline.of(dataset, train, method.reading, str(text_model))
+    show_columns(dataset, pipeline, progress)
     identity = identify_features(dataset, train, pipeline, trainer)
     identity |= identify_training(method, trainer)
     # A server does not change the model, but it holds a part of the progress.

@@ -27,7 +27,7 @@ def identify_features(
     targets = dataset.label, *dataset.private.values()
     data: list[Any] = [
         list(dataset.private),
-        *(target and digest_rows(target.codes) for target in targets),
+        *(target and digest_rows(target.truth) for target in targets),
     ]
     plain, offset = [], 0
     for column in pipeline.columns:

@@ -17,6 +17,7 @@ from privjax import sharding
 from privjax.data.dataset import Dataset, Names
 from privjax.features.pipeline import Pipeline
 from privjax.fitting.identity import identify_features, identify_training, noise_key
+from privjax.fitting.overview import show_columns
 from privjax.methods.method import Method, Params
 from privjax.methods.recipes import as_method
 from privjax.model.model import Model
@@ -80,6 +81,7 @@ def fit_all(
     with progress_bar("fit", len(runs), trainer.progress) as bar:
         for reading, alike in by_reading.items():
             pipeline = Pipeline.of(dataset, train, reading, text_model)
+            show_columns(dataset, pipeline, trainer.progress)
             shared = identify_features(dataset, train, pipeline, trainer)
             pipeline, features, training = pipeline.fit(dataset, train, trainer)
             for index, params in _fit_runs(alike, training, trainer):

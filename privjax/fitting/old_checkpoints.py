@@ -3,23 +3,25 @@
 import dataclasses
 import hashlib
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from flax import serialization
 
-from privjax.data.cells import as_times
+from privjax.data import known
 from privjax.data.containers import columns_of, is_table
-from privjax.data.dataset import Dataset
-from privjax.data.paths import local_path
+from privjax.data.dataset import Dataset, Names
+from privjax.data.labels import Numeric
+from privjax.data.paths import any_path
 from privjax.data.rows import blocks
 from privjax.data.table import rows_of
+from privjax.data.times import holds_times
 from privjax.features.pipeline import Pipeline
 from privjax.features.text import Sentences, Tokens
 from privjax.methods.method import Method
-from privjax.training.checkpoints import RUN
+from privjax.training.checkpoints import RUN, read
 from privjax.training.trainer import Trainer
 
 FIRST_FORMAT = {"began in": "format 1"}  # The mark of such a run, once its folder is upgraded.
@@ -31,20 +33,33 @@ _ROUNDING = 0.03  # Of a sentence vector's length. Its matrix products take bflo
 
 
 def began_in_first_format(folder: str | Path | None) -> bool:
-    if folder is None or not (file := local_path(folder) / RUN).is_file():
+    if folder is None or not (file := any_path(folder) / RUN).is_file():
         return False
-    saved = serialization.msgpack_restore(file.read_bytes())
+    saved = read(file)
     return "format" not in saved or FIRST_FORMAT.keys() <= saved.keys()
 
 
-def as_classes(private: Any) -> Any:
-    """The attributes as that version read them, with a class for each date."""
-    if not is_table(private):
-        return private
-    columns = columns_of(private)
-    found = {name: pd.Series(np.ravel(values)).infer_objects() for name, values in columns.items()}
-    dates = [name for name, values in found.items() if as_times(values) is not None]
-    return columns | {name: found[name].astype("category") for name in dates}
+def as_it_was_read(x: Any, y: Any, private: Any, groups: Any, text: Names, image: Names) -> Dataset:
+    """Dates, words for true and false, and whole labels were classes then, and copies stayed."""
+
+    def categories(table: Any, *tests: Callable[[pd.Series], bool]) -> Any:
+        if not is_table(table):
+            return table
+        columns = columns_of(table)
+        flat = {n: np.ravel(v) for n, v in columns.items() if np.shape(v)[1:] in ((), (1,))}
+        found = {n: pd.Series(values).infer_objects() for n, values in flat.items() if n not in raw}
+        names = [name for name in found if any(test(found[name]) for test in tests)]
+        return columns | {name: pd.Categorical(found[name]) for name in names}
+
+    raw = {
+        name for names in (text, image) for name in ([names] if isinstance(names, str) else names)
+    }
+    x = categories(x, holds_times, lambda column: pd.api.types.infer_dtype(column) == "string")
+    dataset = Dataset.of(x, y, categories(private, holds_times), groups, text, image, True)
+    if isinstance(dataset.label, Numeric):
+        label = known.encode(len(dataset), pd.Categorical(np.ravel(y)), None, None)[0]
+        return dataclasses.replace(dataset, label=label)
+    return dataset
 
 
 def resumed(trainer: Trainer, method: Method) -> Trainer:
@@ -101,7 +116,7 @@ def _has_changed(folder: Path, dataset: Dataset, index: int, column: Any) -> boo
     file = folder / f"column {index} 0.msgpack"
     if not (isinstance(column, Sentences) and file.exists()):
         return False
-    then = serialization.msgpack_restore(file.read_bytes())[:_TEXTS_COMPARED]
+    then = read(file)[:_TEXTS_COMPARED]
     now = column.embed(column.decode(rows_of(dataset.x[column.name], slice(_TEXTS_COMPARED)), 0))
     return now.shape != then.shape or bool(
         np.linalg.norm(now - then) > _ROUNDING * np.linalg.norm(then)

@@ -135,7 +135,10 @@ class Method:
         """`game`, with the sizes and losses of the dataset's targets."""
         losses: dict[str, Any] = {"task_loss": dataset.label.loss} if dataset.label else {}
         losses["attribute_losses"] = tuple(target.loss for target in dataset.private.values())
-        return dataclasses.replace(self.game(*dataset.sizes), **losses)
+        classes, attributes = dataset.sizes
+        outputs = dataset.label.outputs if dataset.label else []
+        game = self.game(sum(output.size for output in outputs) or classes, attributes)
+        return dataclasses.replace(game, **losses)
 
     def weights(self, names: Sequence[str]) -> Weights:
         """The loss weights for the attributes `names`, in that order."""
@@ -177,7 +180,7 @@ class Method:
         """Batches of preprocessed `rows`, by default of all."""
         x = self.inputs(dataset.x, constants, trainer.key) if constants else dataset.x
         private = tuple(target.codes for target in dataset.private.values())
-        data = Batch(x, dataset.label and dataset.label.codes, private)
+        data = Batch(x, dataset.label and dataset.label.truth, private)
         rows = np.arange(len(dataset)) if rows is None else rows
         return Batches(data, rows, trainer.batch_size or self.batch_size, trainer.mesh)
 
