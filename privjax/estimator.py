@@ -1,11 +1,13 @@
 """privjax as a scikit-learn transformer."""
 
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
 from privjax.data.containers import as_column, is_frame, is_table
 from privjax.fitting.fit import fit
@@ -38,7 +40,7 @@ class PrivacyEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         batch_size: int | None = None,
         audit: bool = False,
         allow_leak: bool = False,
-        random_state: int = 0,
+        random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.method, self.settings, self.audit = method, settings, audit
         self.allow_leak = allow_leak
@@ -54,7 +56,7 @@ class PrivacyEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
             private,
             method=from_recipe(self.method, self.settings or {}),
             groups=groups,
-            seed=self.random_state,
+            seed=self._seed(),
             steps=self.steps,
             batch_size=self.batch_size,
             audit=self.audit,
@@ -66,17 +68,25 @@ class PrivacyEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         check_is_fitted(self)
         return self.model_.transform(self._checked(X, reset=False), allow_leak=self.allow_leak)
 
+    def _seed(self) -> int:
+        if isinstance(self.random_state, Integral):
+            return int(self.random_state)
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
+
     def _checked(self, x: Any, reset: bool) -> Any:
         """Tables, texts and images go to privjax as they are, and matrices by sklearn's rules."""
         if is_frame(x):
             return validate_data(self, x, reset=reset, skip_check_array=True)
-        array = np.asarray(x, dtype=None if hasattr(x, "dtype") else object)
+        x = as_column(x)
+        array = x if issparse(x) else np.asarray(x, dtype=None if hasattr(x, "dtype") else object)
         if array.ndim > 2 or (array.ndim == 1 and pd.api.types.infer_dtype(array) == "string"):
             return x
-        return validate_data(self, x, reset=reset, ensure_min_samples=2 if reset else 1)
+        options = {"accept_sparse": "csr", "ensure_all_finite": "allow-nan"}
+        return validate_data(self, x, reset=reset, ensure_min_samples=2 if reset else 1, **options)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float32"]
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
         tags.non_deterministic = self.method == "dp_bert"
         return tags

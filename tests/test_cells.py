@@ -40,7 +40,9 @@ KINDS = {
 
 
 def from_file(path, column):
-    options = SimpleNamespace(data=str(path), decimal=".", vectors=None)
+    options = SimpleNamespace(
+        data=str(path), decimal=None, date_order=None, columns=[], vectors=None
+    )
     return read_features(options, SimpleNamespace(columns=[column]))
 
 

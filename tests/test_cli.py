@@ -69,8 +69,8 @@ def save_gzipped(table, path):
         ("t.csv.gz", save_gzipped, ""),
         ("t[1].csv", lambda t, p: t.to_csv(p, index=False, sep="\t", lineterminator="\r\n"), ""),
         ("t.csv", lambda t, p: t.to_csv(p, index=False, encoding="utf-8-sig"), ""),
-        ("t.csv", lambda t, p: t.to_csv(p, index=False, sep=";", decimal=","), "--decimal=,"),
-        ("t.csv", lambda t, p: t.rename_axis("id").to_csv(p), "--drop=id"),
+        ("t.csv", lambda t, p: t.to_csv(p, index=False, sep=";", decimal=","), ""),
+        ("t.csv", lambda t, p: t.rename_axis("id").to_csv(p), ""),
         ("t.npz", lambda t, p: np.savez(p, **{k: np.array(v.tolist()) for k, v in t.items()}), ""),
     ],
 )
@@ -119,15 +119,15 @@ def test_sweep_writes_every_point_and_one_choice(tmp_path):
         ("--features=a,Sex", lambda t: t.assign(Sex=t.sex), "'Sex' is given two roles"),
         ("", lambda t: t.assign(Sex=t.y), "'sex' and 'Sex' differ"),
         ("--learning_rate=1e30", None, "diverged"),
-        ("--out=gs://bucket/model", None, "gs://bucket/model is an address"),
-        ("--profile=s3://bucket/trace", None, "is an address"),
+        ("--out=nosuch://bucket/model", None, "nosuch://bucket/model is an address"),
+        ("--profile=memory://bucket/trace", None, "is an address"),
         ("--out=~no-such-user/model", None, "names no user's home folder"),
         ("--out=table.csv", None, "table.csv is a file"),
         ("", lambda t: t.assign(sex="f"), "only the value 'f'"),
-        ("", lambda t: t.assign(a=["?", *t.a[1:]]), "'a' has missing"),
+        ("", lambda t: t.assign(a=["inf", *t.a[1:]]), "'a' has infinite"),
         ("", lambda t: t.assign(a=["1,5", *t.a[1:]]), "data row 1 has '1,5'"),
-        ("", lambda t: t.assign(id=t.index + 1), "'id' numbers the rows"),
-        ("", lambda t: t.assign(mail=t.index.map("u{}@x".format)), "too many for categories"),
+        ("--features=mail", lambda t: t.assign(mail=t.index.map("u{}@x".format)), "no feature col"),
+        ("", lambda t: t.assign(day="01/02/2024"), "in column 'day'.* --date_order"),
     ],
 )
 def test_bad_input_gets_one_line_and_writes_nothing(table, tmp_path, flags, edit, message):
@@ -219,11 +219,10 @@ def test_demo_shows_that_raw_leaks_and_the_default_does_not(capsys):
     assert not rows["erase"].endswith("leaks")
 
 
-def test_adult_as_published_but_for_a_header(real_data, tmp_path):
+def test_adult_as_published(real_data):
     header = "age,work,weight,education,years,marital,job,role,race,sex,gain,loss,hours,land,income"
-    rows = gzip.decompress((real_data / "adult/adult.data.gz").read_bytes())
-    (tmp_path / "adult.csv").write_bytes(header.encode() + b"\n" + rows)
-    run("fit --data=adult.csv --label=income --private=sex --out=model")
+    data = f"--data={real_data}/adult/adult.data.gz --columns={header}"
+    run(f"fit {data} --label=income --private=sex --out=model")
     report = privjax.load("model").report
     assert report.private["sex"].raw > 0.8
     assert report.private["sex"].excess < 0.03

@@ -31,6 +31,9 @@ FORMS = {
     "endings.csv": CSV.replace("\n20.25", "\r\n  \n20.25"),
     "joined.csv": "".join("\ufeff" + CLEAN[at : at + 2].to_csv(index=False) for at in (0, 2)),
     "spark.csv": CSV.replace('""', '\\"'),
+    "stop.csv": CSV.replace("SE,Male", "SE,\uff2dale."),
+    "units.csv": CSV.replace("note\n", "note\nEUR,,,\n"),
+    "total.csv": CSV + "22.75,Total,,\n",
     "order.csv": CLEAN.iloc[:, ::-1].to_csv(index=False),
     "lines.jsonl": "\ufeff" + CLEAN.to_json(orient="records", lines=True) + "\n",
 }
@@ -62,11 +65,51 @@ def test_parquet_without_its_index(tmp_path):
     assert_clean(tmp_path / "a.parquet")
 
 
-def test_decimal_commas_are_read_when_named_and_never_guessed(tmp_path):
-    CLEAN.to_csv(tmp_path / "a.csv", index=False, sep=";", decimal=",")
-    assert_clean(tmp_path / "a.csv", decimal=",")
-    with pytest.raises(ValueError, match="--decimal=,"):
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8-sig"])
+def test_decimal_commas_and_other_encodings_need_no_flag(tmp_path, encoding):
+    CLEAN.to_csv(tmp_path / "a.csv", index=False, sep=";", decimal=",", encoding=encoding)
+    assert_clean(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize(
+    "content,numbers",
+    [
+        ("a;b\n1.234,5;1\n2;1\n", [1234.5, 2]),
+        ("a;b\n1.234;0,5\n2;1\n", [1234, 2]),
+        ("a;b\n1,234;0,5\n2;1\n", [1.234, 2]),
+        ("a;b\n1,234;0.5\n2;1\n", [1234, 2]),
+        ("a;b\n1.234;1\n2;1\n", [1.234, 2]),
+        ("a;b\n$1,234.50;1\n($2.00);1\n", [1234.5, -2]),
+        ("a;b\n12.5%;1\n\N{MINUS SIGN}2 %;1\n", [0.125, -0.02]),
+        (f"a;b\n{2**60 + 1};1\nNA;1\n", [2**60 + 1]),
+    ],
+)
+def test_numbers_as_people_write_them(tmp_path, content, numbers):
+    (tmp_path / "a.csv").write_bytes(content.encode())
+    assert privjax.read_table(tmp_path / "a.csv")["a"].dropna().tolist() == numbers
+
+
+def test_a_comma_that_reads_two_ways_needs_the_flag(tmp_path):
+    (tmp_path / "a.csv").write_text("a;b\n1,234;1\n2;1\n")
+    with pytest.raises(ValueError, match=r"column 'a'.*--decimal"):
         privjax.read_table(tmp_path / "a.csv")
+    assert [privjax.read_table(tmp_path / "a.csv", decimal=d)["a"][0] for d in ".,"] == [
+        1234,
+        1.234,
+    ]
+
+
+def test_parquet_parts_come_in_order_with_their_folders_columns(tmp_path):
+    for part in range(12):
+        (folder := tmp_path / f"half={part // 6}").mkdir(exist_ok=True)
+        pd.DataFrame({"n": [part]}).to_parquet(folder / f"part-{part}.parquet")
+    (tmp_path / "_SUCCESS").touch()
+    for path in (tmp_path, tmp_path / "*/part-*.parquet"):
+        table = privjax.read_table(path)
+        assert (list(table["n"]), list(table["half"])) == ([*range(12)], [0] * 6 + [1] * 6)
+    pd.DataFrame({"m": [0]}).to_parquet(tmp_path / "other.parquet")
+    with pytest.raises(ValueError, match="has the column 'm'"):
+        privjax.read_table(tmp_path)
 
 
 def test_letters_that_differ_in_case_are_not_merged_unasked(tmp_path):
@@ -129,6 +172,11 @@ def test_whatever_the_texts_hold_every_row_comes_back(tmp_path, delimiter, names
 def test_loosely_written_and_empty_rows_are_kept(tmp_path, name, content, texts):
     (tmp_path / name).write_text(content)
     assert privjax.read_table(tmp_path / name)["text"].fillna("").tolist() == texts
+
+
+def test_rows_that_only_resemble_units_or_totals_are_kept(tmp_path):
+    (tmp_path / "a.csv").write_text("n,cover\nNA,\n1,part\n2,part\n7,Total\n")
+    assert len(privjax.read_table(tmp_path / "a.csv")["n"]) == 4
 
 
 def test_a_lone_column_keeps_its_blank_rows(tmp_path):

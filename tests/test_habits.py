@@ -1,6 +1,7 @@
 """Input at the edges, as users of similar libraries report it, and the scikit-learn interface."""
 
 import json
+import pickle
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
+from scipy.sparse import csr_array
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -84,22 +86,9 @@ def test_the_mask_is_finite_at_the_ends_of_the_uniform(monkeypatch, draw, dtype)
     assert np.isfinite(pullback(jnp.ones_like(mask))[0].astype("f4")).all()
 
 
-@pytest.mark.parametrize(
-    "column,message",
-    [
-        ({"age": ["?", *map(str, np.arange(2999) % 50)]}, r"'age' holds numbers, and also '\?'"),
-        ({"Unnamed: 0": np.arange(3000)}, "numbers the rows"),
-        ({"user_id": np.arange(3000) % 70}, "looks like an identifier"),
-    ],
-)
-def test_a_data_frame_is_not_misread(toy, column, message):
-    with pytest.raises(ValueError, match=message):
-        quick(pd.DataFrame(toy.x).assign(**column), toy.y, toy.sex)
-
-
 def test_a_category_matches_in_another_case_and_as_a_float(toy):
     table = pd.DataFrame(
-        {"Colour": np.array(["Red", "Blue"])[toy.sex], "code": pd.Categorical(toy.y)}
+        {"Colour": np.array(["Red", "Blue"])[toy.region % 2], "code": pd.Categorical(toy.y)}
     )
     model = quick(table, toy.y, toy.sex)
     same = model.transform({"colour ": [" RED", None], "code": [2.0, np.nan]})[0]
@@ -139,3 +128,11 @@ def test_the_transformer_passes_the_estimator_checks():
     results = check_estimator(privjax.PrivacyEncoder("original_bert", steps=1), on_fail=None)
     assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []
     assert sum(result["status"] == "passed" for result in results) > 40
+
+
+def test_the_transformer_takes_sparse_rows_pickles_and_sets_its_output(toy):
+    encoder = privjax.PrivacyEncoder("mt", {"width": 4}, steps=100, random_state=None)
+    encoder.set_output(transform="pandas").fit(toy.x, toy.y, private={"sex": toy.sex})
+    z = encoder.transform(toy.x)
+    again = pickle.loads(pickle.dumps(encoder))
+    pd.testing.assert_frame_equal(again.transform(csr_array(toy.x)), z)

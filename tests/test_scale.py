@@ -168,7 +168,7 @@ def test_checkpoints_do_not_go_among_other_files(fit, tmp_path):
 @pytest.mark.parametrize("layout", ["npy", "vectors", "scalars"])
 def test_rows_on_disk_stream_to_the_same_model(fit, toy, tmp_path, monkeypatch, layout):
     expected = fit(methods.leace(), steps=100)
-    for module in ("features.pipeline", "data.files", "data.rows"):
+    for module in ("features.pipeline", "data.parquet", "data.rows"):
         monkeypatch.setattr(f"privjax.{module}.MEMORY_BYTES", 1000)
     monkeypatch.setattr("privjax.data.rows._VALUES_PER_BLOCK", 1200)
     monkeypatch.setattr("privjax.release.chunks._VALUES_PER_CHUNK", {jax.default_backend(): 400})

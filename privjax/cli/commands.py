@@ -1,23 +1,30 @@
 """What each command does. Output paths are checked before any long work."""
 
+import contextlib
 import signal
 import sys
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 import pandas as pd
 from absl.flags import FlagValues
 
 import privjax
 from privjax.audits.leak import Verdict
 from privjax.audits.report import Report
-from privjax.cli.inputs import decimal, read_features, read_inputs, setting_values
-from privjax.data.files import array_writer, read_table
+from privjax.cli.inputs import read_features, read_inputs, setting_values
+from privjax.cli.options import INPUTS, LOCAL
+from privjax.data.encodings import encoding_writer
+from privjax.data.files import read_table
 from privjax.data.output import check_free, staged, to_csv
+from privjax.data.paths import any_path, files_at
 from privjax.methods.recipes import from_recipe
 from privjax.model import formats
+from privjax.model.carrying import carried
 from privjax.settings import DEFAULT_TEXT_MODEL
 from privjax.split import Server
 from privjax.training.checkpoints import discard
@@ -38,8 +45,8 @@ def fit(options: FlagValues) -> None:
     if several := [name for name in values if len(values[name]) > 1]:
         raise ValueError(f"fit takes one value of --{several[0]}; privjax sweep tries several")
     method = from_recipe(options.method, {name: value for name, (value,) in values.items()})
-    check_free((Path(options.out, n) for n in formats.FILES + Report.FILES), options.overwrite)
-    checkpoints, server = Path(options.out, "checkpoints"), _server(options)
+    out = _out(options, formats.FILES + Report.FILES)
+    checkpoints, server = out / "checkpoints", _server(options)
     try:
         model = privjax.fit(
             **_training(options),
@@ -66,37 +73,42 @@ def fit(options: FlagValues) -> None:
 
 
 def transform(options: FlagValues) -> None:
-    write = array_writer(Path(options.out))
-    check_free([Path(options.out)], options.overwrite)
+    write = encoding_writer(_out(options), bool(options.carry))
     model = privjax.load(options.model, text_model=options.text_model)
     model.check_release(options.allow_leak)
-    z = model.transform(read_features(options, model), progress=True, allow_leak=options.allow_leak)
-    write(z)
+    x = read_features(options, model, options.carry)
+    beside = carried(x, options.carry, [*model.private, *model.withheld])
+    write(z := model.transform(x, progress=True, allow_leak=options.allow_leak), beside)
     spent = "" if model.epsilon is None else f" This spends epsilon {model.epsilon:.3f} per row."
     print(f"Wrote {len(z):,} rows of {z.shape[1]} values to {options.out}.{spent}")
 
 
 def predict(options: FlagValues) -> None:
-    check_free([Path(options.out)], options.overwrite)
+    out = _out(options)
     model = privjax.load(options.model, text_model=options.text_model)
     x, server = read_features(options, model), _server(options)
-    chances = model.predict_proba(x, server=server, allow_leak=options.allow_leak)
-    assert model.classes is not None
-    best = {"prediction": model.classes[chances.argmax(axis=1)], "probability": chances.max(axis=1)}
-    with staged(Path(options.out)) as place:
-        place.write_bytes(to_csv(pd.DataFrame(best)))
-    print(f"Wrote {len(chances):,} predictions to {options.out}.")
+    if model.outputs:
+        names = [output.name for output in model.outputs]
+        best = pd.DataFrame(
+            model.predict(x, server=server), columns=names if names[1:] else ["prediction"]
+        )
+    else:
+        chances = model.predict_proba(x, server=server, allow_leak=options.allow_leak)
+        best = pd.DataFrame({"prediction": np.asarray(model.classes)[chances.argmax(axis=1)]})
+        best["probability"] = chances.max(axis=1)
+    with staged(out) as place:
+        place.write_bytes(to_csv(best))
+    print(f"Wrote {len(best):,} predictions to {options.out}.")
 
 
 def audit(options: FlagValues) -> None:
     if options.out:
-        check_free((Path(options.out, name) for name in Report.FILES), options.overwrite)
+        _out(options, Report.FILES)
     data = read_inputs(options)
-    z = read_table(options.encoding, decimal=decimal(options))
+    z = read_table(options.encoding, decimal=options.decimal)
     model = options.text_model or DEFAULT_TEXT_MODEL
-    x = data.x | {
-        name: privjax.embed_text(data.x[name], model, progress=True) for name in data.text
-    }
+    x = data.x
+    x |= {name: privjax.embed_text(x[name], model, progress=True) for name in data.text}
     report = privjax.audit(
         z,
         data.private,
@@ -116,7 +128,7 @@ def audit(options: FlagValues) -> None:
 def sweep(options: FlagValues) -> None:
     from privjax.sweeping import Sweep
 
-    check_free((Path(options.out, name) for name in Sweep.FILES), options.overwrite)
+    _out(options, Sweep.FILES)
     if not all(seed.isdigit() for seed in options.seeds or ()):
         raise ValueError(f"--seeds takes whole numbers; got {','.join(options.seeds)!r}")
     grid, seeds = setting_values(options), options.seeds and list(map(int, options.seeds))
@@ -141,6 +153,22 @@ def serve(options: FlagValues) -> None:
     ) as address:
         print(f"Serving on {address}", flush=True)
         stop.wait()
+
+
+def _out(options: FlagValues, names: Sequence[str] = ()) -> Path:
+    """`--out`, once it is certain that it, or the files `names` in it, may be written."""
+    out, inputs = any_path(options.out), []
+    for key in (*INPUTS, *LOCAL):
+        if key in options and options[key].value:
+            path = any_path(options[key].value)
+            inputs += [
+                path,
+                *(path / name for name in formats.FILES + Report.FILES if key == "model"),
+            ]
+            with contextlib.suppress(FileNotFoundError):  # Reading it will say so.
+                inputs += files_at(path) if key in ("data", "encoding") else []
+    check_free([out / name for name in names] or [out], options.overwrite, inputs)
+    return out
 
 
 def _exit_by_verdict(options: FlagValues, report: Report | None) -> None:

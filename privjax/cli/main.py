@@ -12,8 +12,8 @@ from typing import Any
 
 from absl import flags
 
-from privjax.cli.options import COMMANDS, FLAGS, PATHS, Command, Flag
-from privjax.data.paths import local_path
+from privjax.cli.options import COMMANDS, FLAGS, INPUTS, LOCAL, Command, Flag
+from privjax.data.paths import any_path, local_path
 from privjax.settings import SETTINGS
 
 
@@ -61,9 +61,10 @@ def _parse(name: str, arguments: Sequence[str]) -> flags.FlagValues:
             raise ValueError(f"{name} takes one value of --{key}, but it is given different ones")
     if missing := [f"--{key}" for key in command.required if not options[key].value]:
         raise ValueError(f"{name} needs {', '.join(missing)}; see privjax {name} --help")
-    for key in PATHS:
-        if key in options and (path := options[key].value) and local_path(path) != Path(path):
-            options[key].value = str(local_path(path))
+    for key in (*INPUTS, "out", *LOCAL):
+        if key in options and (text := options[key].value):
+            path = (local_path if key in LOCAL else any_path)(text)
+            options[key].value = text if path == Path(text) else str(path)
     return options
 
 

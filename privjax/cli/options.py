@@ -27,9 +27,11 @@ class Command(NamedTuple):
 _TEXT, _LIST, _BOOL = flags.DEFINE_string, flags.DEFINE_list, flags.DEFINE_bool
 _INT, _FLOAT = flags.DEFINE_integer, flags.DEFINE_float
 FLAGS = {
-    "data": Flag(_TEXT, "a CSV, TSV, JSON Lines, xlsx, Parquet or NumPy file, or tfds:NAME"),
+    "data": Flag(
+        _TEXT, "a CSV, TSV, JSON Lines, xlsx, Parquet or NumPy file, Parquet parts, or tfds:NAME"
+    ),
     "data_dir": Flag(_TEXT, "where tfds:NAME finds its downloaded files"),
-    "label": Flag(_TEXT, "the column of the task's label"),
+    "label": Flag(_TEXT, "the column of the task's label, or several with commas between them"),
     "private": Flag(_LIST, "the columns to hide"),
     "group": Flag(_TEXT, "the column that says whose row it is"),
     "text": Flag(_LIST, "columns of raw text; other features must then be named", []),
@@ -39,7 +41,11 @@ FLAGS = {
     "features": Flag(_LIST, "the feature columns, if not all the others"),
     "drop": Flag(_LIST, "columns that are not features", []),
     "categorical": Flag(_LIST, "columns whose values are categories, exactly as written", []),
-    "decimal": Flag(_TEXT, "a CSV file's decimal separator", "."),
+    "numeric": Flag(_LIST, "labels or attributes whose whole numbers are amounts, not classes", []),
+    "columns": Flag(_LIST, "the names of all columns, for a CSV file without a header", []),
+    "decimal": Flag(_TEXT, "the decimal mark, . or , where the numbers do not show it"),
+    "date_order": Flag(_TEXT, "dmy or mdy, where dates such as 01/02/2024 do not show it"),
+    "carry": Flag(_LIST, "columns to write beside the encoding, such as an id", []),
     "model": Flag(_TEXT, "the folder that fit wrote"),
     "encoding": Flag(_TEXT, "a .npy, CSV or Parquet file, one row per row of data"),
     "seen": Flag(_TEXT, "a column that is 1 on the encoder's training rows, else 0"),
@@ -75,12 +81,10 @@ FLAGS = {
     for name, setting in SETTINGS.items()
 }
 
-PATHS = (
-    *("data", "data_dir", "vectors", "text_model", "model", "encoding", "out", "logdir", "profile"),
-    *("token_file", "ca", "certificate", "key"),
-)
-_READING = ("vectors", "decimal", "data_dir", "text_model", "profile")
-_COLUMNS = ("categorical", *_READING)
+INPUTS = ("data", "vectors", "model", "encoding")  # These and "out" may be in a bucket.
+LOCAL = ("data_dir", "text_model", "logdir", "profile", "token_file", "ca", "certificate", "key")
+_READING = ("vectors", "columns", "decimal", "date_order", "data_dir", "text_model", "profile")
+_COLUMNS = ("categorical", "numeric", *_READING)
 _ROLES = ("group", "text", "features", "drop")
 _HOSTS = ("coordinator", "processes", "process_id", "detect_cluster")
 _TRAINING = (*SETTINGS, "batch_size", "dtype", *_COLUMNS, *_HOSTS)
@@ -98,7 +102,7 @@ COMMANDS = {
     "transform": Command(
         "Encode rows with a saved model.",
         ("model", "data", "out"),
-        ("allow_leak", "overwrite"),
+        ("carry", "allow_leak", "overwrite"),
         _READING,
         out="a .npy, .csv or .parquet file",
     ),

@@ -7,11 +7,13 @@ lenient ones when a quote is never closed.
 import contextlib
 import csv
 import gzip
+import io
 import itertools
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TextIO
 
+import chardet
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -25,18 +27,22 @@ _SAMPLED_ROWS = 100
 _CELLS_PER_BATCH = 2**20
 
 
-def read_delimited(path: Path, names: Collection[str]) -> list[tuple[str, pa.ChunkedArray]]:
-    """Each column's name and text, under the header that holds the most of `names`."""
+def read_delimited(
+    path: Path, names: Collection[str], header: Sequence[str] = ()
+) -> list[tuple[str, pa.ChunkedArray]]:
+    """Each column's name and text, under the `header` or else the row with the most of `names`."""
     csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL_LENGTH))
-    _, top, delimiter = max((_layout(path, d, names) for d in _DELIMITERS), key=lambda a: a[0])
-    with open_text(path) as file:
-        try:
-            return _columns(file, top, delimiter)
-        except csv.Error as error:
-            file.seek(0)
-            with contextlib.suppress(csv.Error, ValueError):  # Spark and MySQL write \" for "".
-                return _columns((line.replace('\\"', '""') for line in file), top, delimiter)
-            raise ValueError(str(error)) from None
+    file = open_text(path)
+    layouts = (_layout(file, delimiter, names, len(header)) for delimiter in _DELIMITERS)
+    _, top, delimiter = max(layouts, key=lambda layout: layout[0])
+    try:
+        file.seek(0)
+        return _columns(file, top, delimiter, header)
+    except csv.Error as error:
+        file.seek(0)
+        with contextlib.suppress(csv.Error, ValueError):  # Spark and MySQL write \" for "".
+            return _columns((line.replace('\\"', '""') for line in file), top, delimiter, header)
+        raise ValueError(str(error)) from None
 
 
 def as_series(text: pa.ChunkedArray, verbatim: bool, decimal: str) -> pd.Series:
@@ -53,15 +59,26 @@ def as_series(text: pa.ChunkedArray, verbatim: bool, decimal: str) -> pd.Series:
 
 
 def open_text(path: Path) -> TextIO:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    return opener(path, "rt", encoding="utf-8-sig", newline="")
+    content = (
+        gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
+    )
+    encoding = chardet.detect(content, max_bytes=len(content) + 1, prefer_superset=True)["encoding"]
+    return io.TextIOWrapper(io.BytesIO(content), encoding or "utf-8", "replace", newline="")
 
 
-def _layout(path: Path, delimiter: str, names: Collection[str]) -> tuple[tuple[int, ...], int, str]:
-    """How well `delimiter` fits the first rows, where it puts the header, and what to split at."""
-    with open_text(path) as file:
-        reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
-        rows = list(itertools.islice(reader, _SAMPLED_ROWS))
+def _layout(
+    file: TextIO, delimiter: str, names: Collection[str], given: int
+) -> tuple[tuple[int, ...], int, str]:
+    """How well `delimiter` fits the first rows, where it puts the header, and what to split at.
+
+    With a header of a `given` width, it is where the data begins.
+    """
+    file.seek(0)
+    reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
+    rows = list(itertools.islice(reader, _SAMPLED_ROWS))
+    if given:
+        top = next((at for at, row in enumerate(rows) if len(row) > 1), 0) if given > 1 else 0
+        return (sum(len(row) == given for row in rows), sum(map(len, rows))), top, delimiter
     top, found = find_header(rows, names)
     top = top if found else _below_title(rows, top)
     if (width := len(rows[top])) == 1:
@@ -84,8 +101,13 @@ def _below_title(rows: list[list[str]], first: int) -> int:
     return top if regular and split <= apart and top <= MAX_TITLE_ROWS else first
 
 
-def _columns(lines: Iterable[str], top: int, delimiter: str) -> list[tuple[str, pa.ChunkedArray]]:
-    header, rows = split_header(_rows(lines, top, delimiter), top)
+def _columns(
+    lines: Iterable[str], top: int, delimiter: str, given: Sequence[str]
+) -> list[tuple[str, pa.ChunkedArray]]:
+    numbered = _rows(lines, top, delimiter)
+    if given:
+        numbered, top = itertools.chain([(0, given)], itertools.islice(numbered, top, None)), 0
+    header, rows = split_header(numbered, top)
     chunks: list[list[pa.Array]] = [[] for _ in header]
     while batch := list(itertools.islice(rows, 1 + _CELLS_PER_BATCH // len(header))):
         for column, cells in zip(chunks, zip(*batch, strict=True), strict=True):

@@ -1,40 +1,44 @@
-"""Reading tables from files, and writing encodings to them."""
+"""Reading tables from files."""
 
 import csv
 import gzip
 import json
 import zipfile
 import zlib
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.csv
-import pyarrow.parquet
+import pyarrow.compute as pc
 from python_calamine import CalamineError, CalamineWorkbook
 
-from privjax.data.cells import plain, respelled, typed
-from privjax.data.containers import as_column, check_distinct
+from privjax.data.cells import inferred, one_spelling, plain, respelled, trimmed
+from privjax.data.containers import check_distinct
 from privjax.data.delimited import as_series, open_text, read_delimited
 from privjax.data.headers import find_header, split_header
-from privjax.data.output import staged
-from privjax.data.paths import local_path
-from privjax.data.rows import MEMORY_BYTES, blocks, on_disk
+from privjax.data.margins import Columns, without_margins
+from privjax.data.numerals import as_numbers, decimal_mark
+from privjax.data.parquet import read_parquet
+from privjax.data.paths import any_path, files_at, is_remote
+from privjax.data.problems import Problems
 from privjax.data.table import Table
+from privjax.data.times import holds_times, year_first
+from privjax.data.vectors import stacked
 
-_Columns = list[tuple[str, pd.Series]]
 _UNREADABLE = (
     ValueError,
     EOFError,
     CalamineError,
     csv.Error,
     gzip.BadGzipFile,
+    pa.ArrowTypeError,
     zipfile.BadZipFile,
     zlib.error,
 )
+_SAMPLED = 1000
 
 
 def read_table(
@@ -43,143 +47,132 @@ def read_table(
     names: Collection[str] = (),
     verbatim: Collection[str] = (),
     wanted: Callable[[str], bool] = lambda name: True,
-    decimal: str = ".",
+    decimal: str | None = None,
+    date_order: str | None = None,
+    columns: Sequence[str] = (),
+    problems: Problems | None = None,
 ) -> Table:
     """Read CSV or TSV, JSON Lines (all three gzipped or not), xlsx, Parquet, .npz or .npy.
 
-    The numbers of a .npy file or a large Parquet file are memory-mapped, so that they stream.
+    `path` may be an address in a bucket, and for Parquet a folder or a pattern of parts. The
+    numbers of a local .npy file or of large Parquet data are memory-mapped, so that they stream.
 
     Args:
       names: columns that should be there. They are found whatever their case and spacing, and
         under a title.
       verbatim: columns to keep as text, even if it looks like numbers or differs only in case.
       wanted: which columns will be used. What the others hold is never an error.
-      decimal: the decimal separator of numbers that are written as text.
+      decimal: "." or ",", for numbers written as text that do not show their decimal mark.
+      date_order: "dmy" or "mdy", for dates such as 01/02/2024 that do not show it.
+      columns: the names of all columns of a CSV file that has no header.
+      problems: a list that takes the errors of single columns, which then come back as None.
     """
-    path, names = local_path(path), [*names, *verbatim]
-    if not path.is_file():
-        raise FileNotFoundError(f"there is no file {path}")
-    if not path.stat().st_size:
-        raise ValueError(f"{path} is empty")
+    if decimal not in (None, ".", ",") or date_order not in (None, "dmy", "mdy"):
+        raise ValueError('--decimal must be "." or ",", and --date_order "dmy" or "mdy"')
+    place, names, kept = any_path(path), [*names, *verbatim], set(map(plain, verbatim))
+    files = files_at(place)
+    if not files[0].stat().st_size:
+        raise ValueError(f"{files[0]} is empty")
+    suffix, usual = Path(files[0].name.lower().removesuffix(".gz")).suffix, decimal
     try:
-        match Path(path.name.lower().removesuffix(".gz")).suffix:
-            case ".npy":
-                return {"x": np.load(path, mmap_mode="r")}
-            case ".npz":
-                return respelled({n: _column(n, a) for n, a in np.load(path).items()}, names)
-            case ".parquet":
-                return respelled(_read_parquet(path), names)
-            case ".jsonl" | ".ndjson":
-                columns = _read_json_lines(path, verbatim)
-            case ".xlsx" | ".xls" | ".ods":
-                columns, decimal = _read_sheet(path, names), "."
-            case _:
-                columns = _read_csv(path, names, verbatim, decimal)
-        check_distinct(name for name, _ in columns)
-        table = respelled(dict(columns), names)
-    except UnicodeDecodeError:
-        raise ValueError(f"cannot read {path}: it must be UTF-8") from None
+        if suffix in (".parquet", ".pq"):
+            root = (
+                None
+                if place == files[0]
+                else next(p for p in (place, *place.parents) if p.is_dir())
+            )
+            found = list(read_parquet(files, root).items())
+        elif len(files) > 1:
+            raise ValueError(f"it matches {len(files)} files, and only Parquet can come in parts")
+        elif suffix == ".npy":
+            return {"x": _load(files[0])}
+        elif suffix == ".npz":
+            found = list(_load(files[0]).items())
+        elif suffix in (".jsonl", ".ndjson"):
+            found = _read_json_lines(files[0], kept)
+        elif suffix in (".xlsx", ".xls", ".ods"):
+            found, decimal, usual = without_margins(_read_sheet(files[0], names), "."), None, "."
+        else:
+            texts = read_delimited(files[0], names, columns)
+            usual = usual or _usual_mark([t[:_SAMPLED] for n, t in texts if plain(n) not in kept])
+            found = [(n, as_series(t, plain(n) in kept, usual or ".")) for n, t in texts]
+            found = without_margins(found, usual)
+        check_distinct(name for name, _ in found)
     except _UNREADABLE as error:
-        raise ValueError(f"cannot read {path}: {' '.join(str(error).split())}") from None
-    table = {name: _column(name, column) for name, column in table.items()}
-    return {
-        name: typed(column, name in verbatim, decimal)
-        if wanted(name) and column.ndim == 1
-        else column
-        for name, column in table.items()
-    }
+        raise ValueError(f"cannot read {place}: {' '.join(str(error).split())}") from None
+
+    table, noted = respelled(dict(found), names), Problems() if problems is None else problems
+    for name, values in table.items():
+        table[name] = None
+        with noted.noted():
+            values = _column(name, values, name in verbatim or not wanted(name))
+            if wanted(name) and values.ndim == 1:
+                typed = suffix in (".parquet", ".pq", ".npz")
+                values = values if typed else _typed(values, name in verbatim, decimal, usual)
+                values = _dated(values, date_order) if name not in verbatim else values
+            table[name] = values
+    if problems is None:
+        noted.check()
+    return table
 
 
-def array_writer(path: Path) -> Callable[[np.ndarray], None]:
-    """A function that writes an encoding to `path`, in the format that its suffix names."""
-    writers = {".csv": pyarrow.csv.CSVWriter, ".parquet": pyarrow.parquet.ParquetWriter}
-    if path.suffix not in (".npy", *writers):
-        raise ValueError(f"{path} must end in one of .npy, {', '.join(writers)}")
-
-    def write(z: np.ndarray) -> None:
-        with staged(path) as place:
-            if path.suffix == ".npy":
-                return np.save(place, z)
-            schema = pa.schema((f"z{index}", pa.float32()) for index in range(z.shape[1]))
-            with writers[path.suffix](str(place), schema) as writer:
-                for block in blocks(z):
-                    writer.write_table(pa.table(list(block.T), schema=schema))
-
-    return write
+def _load(path: Path) -> Any:
+    return np.load(path.open("rb")) if is_remote(path) else np.load(path, mmap_mode="r")
 
 
-def _read_csv(
-    path: Path, names: Collection[str], verbatim: Collection[str], decimal: str
-) -> _Columns:
-    kept, columns = set(map(plain, verbatim)), read_delimited(path, names)
-    return [(name, as_series(text, plain(name) in kept, decimal)) for name, text in columns]
+def _usual_mark(texts: list[pa.ChunkedArray]) -> str | None:
+    """Without a comma in any cell, the mark is a point."""
+    if not any(pc.any(pc.match_substring(text, ",")).as_py() for text in texts):
+        return None
+    return decimal_mark(trimmed(text.to_pandas()) for text in texts)
 
 
-def _read_json_lines(path: Path, verbatim: Collection[str]) -> _Columns:
+def _typed(column: pd.Series, verbatim: bool, decimal: str | None, usual: str | None) -> pd.Series:
+    """Trim text and mark what is missing. Unless `verbatim`, find numbers and unify spellings."""
+    if not (pd.api.types.is_string_dtype(column) or column.dtype == object):
+        return column
+    if any(isinstance(cell, list | dict) for cell in column[:_SAMPLED]):
+        return column
+    column = trimmed(column)
+    if verbatim:
+        return column
+    return one_spelling(column) if (n := as_numbers(column, decimal, usual)) is None else n
+
+
+def _dated(column: pd.Series, order: str | None) -> pd.Series:
+    text = order and pd.api.types.is_string_dtype(column) and holds_times(column)
+    return year_first(column, order == "dmy") if text else column
+
+
+def _read_json_lines(path: Path, kept: Collection[str]) -> Columns:
     def record(number: int, line: str) -> Any:
         try:
-            return json.loads(line.removeprefix("\ufeff"))
+            fields = json.loads(line.removeprefix("\ufeff"))
         except json.JSONDecodeError as error:
             raise ValueError(f"line {number} is not JSON: {error.msg}") from None
+        if not isinstance(fields, dict):
+            raise ValueError(f"line {number} is not a JSON object")
+        return fields
 
-    with open_text(path) as file:
-        records = [record(n, line) for n, line in enumerate(file, start=1) if line.strip()]
-    frame, kept = pd.DataFrame(records, dtype=object), set(map(plain, verbatim))
+    lines = enumerate(open_text(path), start=1)
+    records = [record(number, line) for number, line in lines if line.strip()]
+    frame = pd.DataFrame(records, dtype=object)
     columns = [(str(name).strip(), column) for name, column in frame.items()]
-    return [(n, column if plain(n) in kept else column.infer_objects()) for n, column in columns]
+    return [(n, column if plain(n) in kept else inferred(column)) for n, column in columns]
 
 
-def _read_sheet(path: Path, names: Collection[str]) -> _Columns:
+def _read_sheet(path: Path, names: Collection[str]) -> Columns:
     # Not through pandas, which before 3.1 reads FALSE as 0 if another cell holds that number.
     with path.open("rb") as file:
-        rows = CalamineWorkbook.from_filelike(file).get_sheet_by_index(0).to_python(False)
+        sheet = CalamineWorkbook.from_filelike(file).get_sheet_by_index(0, load_merged_cells=False)
+        rows = sheet.to_python(False)
     header, data = split_header(enumerate(rows, start=1), find_header(rows, names)[0])
     return list(pd.DataFrame(list(data), columns=header, dtype=object).items())
 
 
-def _read_parquet(path: Path) -> Table:
-    file = pyarrow.parquet.ParquetFile(path)
-    check_distinct(file.schema_arrow.names)
-    groups = map(file.metadata.row_group, range(file.num_row_groups))
-    values = sum(group.column(i).num_values for group in groups for i in range(group.num_columns))
-    spilled = _spill(file) if 4 * values > MEMORY_BYTES else {}
-    index = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
-    names = [name for name in file.schema_arrow.names if name not in index]
-    rest = file.read([name for name in names if name not in spilled])
-    return {n: spilled[n] if n in spilled else _column(n, as_column(rest[n])) for n in names}
-
-
-def _spill(file: pyarrow.parquet.ParquetFile) -> Table:
-    """The columns of floats and of vectors, copied batch by batch into temporary files."""
-    schema, count, start = file.schema_arrow, file.metadata.num_rows, 0
-    floats = [field for field in schema if pa.types.is_floating(field.type)]
-    vectors = [field.name for field in schema if field.type.num_fields == 1]
-    table = {}
-    if floats:
-        dtype = np.result_type(*(field.type.to_pandas_dtype() for field in floats))
-        table = dict(
-            zip((f.name for f in floats), on_disk((len(floats), count), dtype), strict=True)
-        )
-    for batch in file.iter_batches(8192, columns=[*table, *vectors]):
-        for name in batch.column_names:
-            values = batch[name].to_numpy(zero_copy_only=False)
-            values = np.stack(values) if name in vectors else values
-            if name not in table:
-                table[name] = on_disk((count, *values.shape[1:]), values.dtype)
-            table[name][start : start + len(batch)] = values
-        start += len(batch)
-    return table
-
-
-def _column(name: str, values: Any) -> Any:
+def _column(name: str, values: Any, as_is: bool) -> Any:
     if np.ndim(values) > 1:
         return values
-    values = pd.Series(
-        np.atleast_1d(values) if isinstance(values, np.ndarray) else values, name=name
-    )
-    if len(values) and isinstance(values.iloc[0], np.ndarray | list):
-        try:
-            return np.stack(values.to_list())
-        except ValueError:
-            return values  # Not vectors of one length, and an error only if the column is used.
-    return values
+    values = np.atleast_1d(values) if isinstance(values, np.ndarray) else values
+    values = pd.Series(values, name=name, copy=False)
+    return values if as_is else stacked(values, name)
