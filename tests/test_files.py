@@ -52,6 +52,13 @@ def test_text_files(tmp_path, name):
     assert_clean(tmp_path / f"{name}.gz")
 
 
+@pytest.mark.parametrize("between", ["", "\n", ",\n", "  \n", "\ufeffA, b\n", '"a","b"\r\n'])
+def test_a_file_without_quotes_is_read_by_the_same_rules(tmp_path, between):
+    (tmp_path / "a.csv").write_bytes(f'"a","b"\r1, x\r\n{between}2,é\n'.encode())
+    table = privjax.read_table(tmp_path / "a.csv")
+    assert {name: list(table[name]) for name in table} == {"a": [1, 2], "b": ["x", "é"]}
+
+
 def test_a_workbook_with_a_title(tmp_path):
     with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
         CLEAN.to_excel(book, index=False, startrow=2)

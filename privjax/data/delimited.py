@@ -17,7 +17,9 @@ import chardet
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 
+from privjax.data.cells import plain
 from privjax.data.headers import MAX_TITLE_ROWS, Row, find_header, is_blank, split_header
 
 _DELIMITERS = ",;\t|"
@@ -35,6 +37,8 @@ def read_delimited(
     file = open_text(path)
     layouts = (_layout(file, delimiter, names, len(header)) for delimiter in _DELIMITERS)
     _, top, delimiter = max(layouts, key=lambda layout: layout[0])
+    if not (top or header) and (columns := _plain_columns(file, delimiter)):
+        return columns
     try:
         file.seek(0)
         return _columns(file, top, delimiter, header)
@@ -99,6 +103,41 @@ def _below_title(rows: list[list[str]], first: int) -> int:
     regular = set(table) == {width} and len(table) > (1 if apart else top + 1)
     split = sum(len(row) - row.count("") > 1 for row in rows[:top])
     return top if regular and split <= apart and top <= MAX_TITLE_ROWS else first
+
+
+def _plain_columns(file: TextIO, delimiter: str) -> list[tuple[str, pa.ChunkedArray]] | None:
+    """By Arrow, many times as fast, if no row has a quote or could be blank or a header."""
+    file.seek(0)
+    line, content = file.readline(), file.buffer.getvalue()  # type: ignore[attr-defined]
+    if file.encoding.lower().startswith(("utf-16", "utf-32")) or line.count('"') % 2:
+        return None
+    header = split_header(_rows([line], 0, delimiter), 0)[0]
+    if len(header) < 2 or content.find(b'"', len(line.encode(file.encoding, "replace"))) >= 0:
+        return None
+    places = list(map(str, range(len(header))))
+    try:
+        columns = pyarrow.csv.read_csv(
+            pa.py_buffer(content),
+            pyarrow.csv.ReadOptions(
+                block_size=_MAX_CELL_LENGTH,
+                skip_rows=1,
+                column_names=places,
+                encoding=file.encoding,
+            ),
+            pyarrow.csv.ParseOptions(delimiter=delimiter),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(places, pa.large_string())),
+        ).columns
+    except (pa.ArrowInvalid, UnicodeError):
+        return None
+    first, second = (pc.utf8_lower(pc.utf8_trim(c, "\ufeff \t")) for c in columns[:2])
+    names = pa.array([form(name) for name in header for form in (str.lower, plain)])
+    blank = pc.and_(pc.equal(first, ""), pc.equal(second, ""))
+    odd = blank, pc.is_in(first, names), pc.is_in(second, names)
+    return (
+        None
+        if any(pc.any(rows).as_py() for rows in odd)
+        else list(zip(header, columns, strict=True))
+    )
 
 
 def _columns(

@@ -1,5 +1,6 @@
 """Nearest neighbours by Euclidean distance."""
 
+import warnings
 from typing import NamedTuple
 
 import jax
@@ -73,4 +74,5 @@ def cluster(rows: np.ndarray, count: int, seed: int) -> np.ndarray:
 
     rows = rows[np.random.default_rng(seed).permutation(len(rows))[:_MAX_CLUSTERED]]
     count = min(count, len(np.unique(rows.round(3), axis=0)))
-    return KMeans(count, max_iter=20, random_state=seed).fit(rows).cluster_centers_
+    with warnings.catch_warnings(action="ignore"):  # That some centres coincide does no harm.
+        return KMeans(count, max_iter=20, random_state=seed).fit(rows).cluster_centers_
