@@ -171,7 +171,7 @@ def _read_sheet(path: Path, names: Collection[str]) -> Columns:
 
 
 def _column(name: str, values: Any, as_is: bool) -> Any:
-    if np.ndim(values) > 1:
+    if np.ndim(values) > 1 or isinstance(values, np.memmap):
         return values
     values = np.atleast_1d(values) if isinstance(values, np.ndarray) else values
     values = pd.Series(values, name=name, copy=False)
