@@ -74,6 +74,7 @@ def read_table(
     if not files[0].stat().st_size:
         raise ValueError(f"{files[0]} is empty")
     suffix, usual = Path(files[0].name.lower().removesuffix(".gz")).suffix, decimal
+    has_types = suffix in (".parquet", ".pq", ".npz")
     try:
         if suffix in (".parquet", ".pq"):
             root = (
@@ -107,8 +108,7 @@ def read_table(
         with noted.noted():
             values = _column(name, values, name in verbatim or not wanted(name))
             if wanted(name) and values.ndim == 1:
-                typed = suffix in (".parquet", ".pq", ".npz")
-                values = values if typed else _typed(values, name in verbatim, decimal, usual)
+                values = values if has_types else _typed(values, name in verbatim, decimal, usual)
                 values = _dated(values, date_order) if name not in verbatim else values
             table[name] = values
     if problems is None:
@@ -121,7 +121,7 @@ def _load(path: Path) -> Any:
 
 
 def _usual_mark(texts: list[pa.ChunkedArray]) -> str | None:
-    """Without a comma in any cell, the mark is a point."""
+    """None at once if no cell has a comma, which spares numeric files the search."""
     if not any(pc.any(pc.match_substring(text, ",")).as_py() for text in texts):
         return None
     return decimal_mark(trimmed(text.to_pandas()) for text in texts)

@@ -136,8 +136,10 @@ class Pipeline:
                 raise ValueError(f"the data lacks the feature columns {names}")
             x = x if isinstance(x, pd.DataFrame) else pd.DataFrame(columns_of(x))
             x = x.squeeze(axis="columns")
-            x = x.to_numpy() if x.ndim > 1 else stacked(x) if kinds == {Numbers} else x
-            x = x.to_numpy()[:, None] if kinds == {Numbers} and x.ndim == 1 else x
+            if x.ndim > 1:
+                x = x.to_numpy()
+            elif kinds == {Numbers} and (x := stacked(x)).ndim == 1:
+                x = x.to_numpy()[:, None]
         if kinds == {Numbers}:
             name = columns[0].name if len(columns) == 1 else "x"
             return [Numbers.joined(name, columns)], {name: as_matrix(x, name)}
